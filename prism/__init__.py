@@ -1,0 +1,1 @@
+"""Exact, reproducible allreduce over the PRISM v2.0 protocol."""
