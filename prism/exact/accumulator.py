@@ -1,0 +1,178 @@
+"""Element-wise exact sums that pay for integer limbs only where they must.
+
+Each block of lanes is summed in float64, rounding upward.
+
+1. If the processor's inexact flag stays clear, that sum is exact.
+2. Otherwise a lower bound is summed too. Where the bounds are equal the sum is exact, and where
+   they round alike that is the correctly rounded result.
+3. The remaining lanes go through the Kulisch accumulator.
+"""
+
+import threading
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from prism.exact import environment
+from prism.exact.environment import DefaultEnvironment
+from prism.exact.formats import DTYPES, Array, Format, value_bytes
+from prism.exact.kulisch import FLOAT_LIMBS, Kulisch, Values, limb_unit
+from prism.exact.rounding import bits_of, round_into
+
+BLOCK_LANES = 16384  # the float64 planes of one block stay in the second-level cache
+_LIMB_LANES = 4096
+_FP16, _BF16, _INT8 = DTYPES[Format.FP16], DTYPES[Format.BF16], DTYPES[Format.INT8]
+
+
+class _Scratch(threading.local):
+    def __init__(self) -> None:
+        memory = np.empty(4 * BLOCK_LANES + 8)
+        start = -memory.ctypes.data % 64 // 8  # vector loads that straddle cache lines cost double
+        planes = memory[start : start + 4 * BLOCK_LANES].reshape(4, -1)
+        self.planes = (*planes[:3], planes[3].view(np.int32))
+
+
+_scratch = _Scratch()
+
+
+class Sum:
+    """The exact sum of terms of equal length. It is worked out when a form of it is asked for."""
+
+    def __init__(self, terms: Sequence[Values]) -> None:
+        self.terms = terms
+        self.lanes = len(terms[0])
+
+    def round(self, out: Array) -> Array:
+        """Writes the sum, rounded once, to an array of a native type that overlaps no term."""
+        with DefaultEnvironment():
+            if out.dtype == _INT8:
+                for start in range(0, self.lanes, BLOCK_LANES):
+                    block = slice(start, start + BLOCK_LANES)
+                    round_into(out[block], Sum([t[block] for t in self.terms]).to_odd_floats())
+                return out
+            for block, terms, lower, upper in self._bounded_blocks():
+                result = out[block]
+                round_into(result, upper)
+                if lower is not None:
+                    other = np.empty_like(result)
+                    round_into(other, lower)
+                    unsure = np.flatnonzero(bits_of(other) != bits_of(result))
+                    for lanes, exact in _through_limbs(terms, lower, upper, unsure):
+                        round_into(other[: len(lanes)], exact.to_odd_floats())
+                        result[lanes] = other[: len(lanes)]
+        return out
+
+    def to_odd_floats(self) -> Array:
+        """The sum as float64: exact where that is possible, and otherwise rounded to odd."""
+        out = np.empty(self.lanes)
+        with DefaultEnvironment():
+            for block, terms, lower, upper in self._bounded_blocks():
+                out[block] = upper
+                for lanes, exact in _through_limbs(terms, lower, upper):
+                    out[block][lanes] = exact.to_odd_floats()
+        return out
+
+    def to_elements(self, bits: int, out: Array | None = None) -> Array:
+        """The sum as Kulisch elements in their wire form, one row a lane."""
+        if out is None:
+            out = np.empty((self.lanes, value_bytes(Format.KULISCH, bits)), np.uint8)
+        with DefaultEnvironment():
+            for block, terms, lower, upper in self._bounded_blocks():
+                patches = list(_through_limbs(terms, lower, upper))
+                for lanes, _ in patches:
+                    upper[lanes] = 0  # a mere bound might not fit where the sum does
+                Kulisch.total([upper]).to_elements(bits, out[block])
+                for lanes, exact in patches:
+                    out[block][lanes] = exact.to_elements(bits)
+        return out
+
+    def _bounded_blocks(self) -> Iterator[tuple[slice, Sequence[Values], Array | None, Array]]:
+        """Each block's place, terms and bounds. With no lower bound, the upper one is exact."""
+        was_exact = True
+        for start in range(0, self.lanes, BLOCK_LANES):
+            block = slice(start, start + BLOCK_LANES)
+            terms = self.terms if self.lanes <= BLOCK_LANES else [t[block] for t in self.terms]
+            floats: Sequence[Array] | None = terms  # type: ignore[assignment]
+            if Kulisch in map(type, terms):
+                exact = Kulisch.total(terms)
+                terms, floats = [exact], _as_floats(exact)
+            if floats is None or not environment.CAN_ROUND_UP:
+                unbounded = np.full(len(terms[0]), np.inf)
+                yield block, terms, -unbounded, unbounded
+                continue
+            # Neighbouring blocks tend to be alike, so the lower bound is rarely wasted.
+            lower, upper, is_exact = _bounds(floats, with_lower=not was_exact)
+            if was_exact and not is_exact:
+                lower, upper, _ = _bounds(floats, with_lower=True)
+            was_exact = is_exact
+            yield block, terms, None if is_exact else lower, upper
+
+
+def _bounds(terms: Sequence[Array], with_lower: bool) -> tuple[Array, Array, bool]:
+    lanes = len(terms[0])
+    lower, upper, wide, words = (plane[:lanes] for plane in _scratch.planes)
+    environment.start_rounding_up()
+    _widen(terms[0], upper, words)
+    if with_lower:
+        np.negative(upper, lower)
+    for term in terms[1:]:
+        _widen(term, wide, words)
+        np.add(upper, wide, upper)
+        if with_lower:
+            np.subtract(lower, wide, lower)
+    rounded = environment.stop_rounding_up()
+    if with_lower:
+        np.negative(lower, lower)
+    return lower, upper, not rounded
+
+
+def _widen(term: Array, out: Array, words: Array) -> None:
+    """`out[...] = term`, without NumPy's slow element-by-element casts of 16-bit floats."""
+    if term.itemsize != 2 or len(term) < 1024:
+        out[...] = term
+        return
+    words[...] = term.view(np.int16)
+    if term.dtype == _BF16:
+        np.left_shift(words, 16, words)
+        out[...] = words.view(np.float32)
+    elif (term.view(np.int16) & 0x7C00).max() == 0x7C00:  # an infinity or a NaN
+        out[...] = term
+    else:
+        np.left_shift(words, 13, words)
+        np.bitwise_and(words, ~0x7000_0000, words)
+        out[...] = words.view(np.float32)
+        np.multiply(out, 2.0**112, out)  # the difference of the exponent biases
+
+
+def _as_floats(exact: Kulisch) -> list[Array] | None:
+    """Float64 terms with the same sum, largest first so that partial sums stay short."""
+    if (
+        exact.high > FLOAT_LIMBS
+        or max(exact.limbs.max(initial=0), -exact.limbs.min(initial=0)) >> 53
+    ):
+        return None
+    # Negating twice turns an empty limb into -0, which leaves the sign of a zero sum alone.
+    floats = [-limb * -limb_unit(index) for index, limb in enumerate(exact.limbs, exact.low)]
+    return [exact.special, *reversed(floats)]
+
+
+def _through_limbs(
+    terms: Sequence[Values], lower: Array | None, upper: Array, among: Array | None = None
+) -> Iterator[tuple[Array, Kulisch]]:
+    """The lanes whose bounds differ, of all or of those given, with their exact sums."""
+    if lower is None:
+        return
+    lanes = np.flatnonzero(lower < upper) if among is None else among[lower[among] < upper[among]]
+    for start in range(0, len(lanes), _LIMB_LANES):
+        some = lanes[start : start + _LIMB_LANES]
+        yield some, Kulisch.total([term[some] for term in terms])
+
+
+def arrival_sum(terms: Sequence[Values]) -> Array:
+    """FP32_ARRIVAL: the first term as it is, then one float32 rounding for each later one."""
+    with DefaultEnvironment():
+        floats = [t.to_odd_floats() if isinstance(t, Kulisch) else t for t in terms]
+        total = floats[0].astype(np.float32)
+        for term in floats[1:]:
+            total += term.astype(np.float32, copy=False)
+    return total

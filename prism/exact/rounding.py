@@ -1,0 +1,73 @@
+"""The one rounding, from float64 to a native format, and the choice of a format that needs none.
+
+Inputs are exact sums, or sums rounded to odd. Call these inside `DefaultEnvironment`.
+"""
+
+import numpy as np
+
+from prism.errors import NotRepresentableError
+from prism.exact.formats import DTYPES, NATIVE_FORMATS, Array, Format
+
+_FP32, _BF16, _INT8 = DTYPES[Format.FP32], DTYPES[Format.BF16], DTYPES[Format.INT8]
+_BELOW_FP32 = (1 << 29) - 1  # the float64 significand bits that float32 lacks
+CANONICAL_NAN = {DTYPES[Format.FP16]: 0x7E00, _BF16: 0x7FC0, _FP32: 0x7FC0_0000}
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+
+
+def bits_of(values: Array) -> Array:
+    return values.view(_UNSIGNED[values.itemsize])
+
+
+def round_into(out: Array, values: Array) -> None:
+    """Rounds to nearest, ties to even, with canonical NaNs. INT8 must need no rounding."""
+    if out.dtype == _BF16:
+        values = _to_odd_float32(values)
+        bits = values.view(np.uint32)
+        rounded = bits >> 16
+        rounded &= 1
+        rounded += bits
+        rounded += 0x7FFF
+        rounded >>= 16
+        out.view(np.uint16)[...] = rounded
+    else:
+        out[...] = values
+    if out.dtype == _INT8:
+        misfits = np.flatnonzero(out != values)
+        if len(misfits):
+            raise NotRepresentableError(
+                f"a sum is {values[misfits[0]]:g}, which int8 cannot hold; "
+                "choose a wider result type, such as float32"
+            )
+        return
+    peak = np.maximum.reduce(out if out.dtype == _FP32 else values, initial=0)
+    if peak != peak:
+        bits_of(out)[np.isnan(values)] = CANONICAL_NAN[out.dtype]
+
+
+def _to_odd_float32(values: Array) -> Array:
+    """Exact for subnormals too, as every sum is a multiple of float32's smallest."""
+    if values.dtype == _FP32:
+        return values
+    bits = values.view(np.int64)
+    odd = bits & _BELOW_FP32
+    odd += _BELOW_FP32
+    odd |= bits
+    odd &= ~_BELOW_FP32
+    return odd.view(np.float64).astype(np.float32)
+
+
+def holders(values: Array) -> Array:
+    """For each value, bit i is set if `NATIVE_FORMATS[i]` holds it exactly."""
+    masks = np.zeros(len(values), np.uint8)
+    for bit, format in enumerate(NATIVE_FORMATS):
+        back = values.astype(DTYPES[format]).astype(np.float64)
+        holds = back.view(np.int64) == values.view(np.int64)
+        if format != Format.INT8:
+            holds |= np.isnan(values)
+        masks |= holds.view(np.uint8) << bit
+    return masks
+
+
+def narrowest(mask: int) -> Format:
+    """The first format that a mask from `holders` allows."""
+    return NATIVE_FORMATS[(mask & -mask).bit_length() - 1] if mask else Format.KULISCH
