@@ -3,9 +3,12 @@
 Inputs are exact sums, or sums rounded to odd. Call these inside `DefaultEnvironment`.
 """
 
+from typing import Any
+
 import numpy as np
 
 from prism.errors import NotRepresentableError
+from prism.exact.environment import DefaultEnvironment
 from prism.exact.formats import DTYPES, NATIVE_FORMATS, Array, Format
 
 _FP32, _BF16, _INT8 = DTYPES[Format.FP32], DTYPES[Format.BF16], DTYPES[Format.INT8]
@@ -71,3 +74,14 @@ def holders(values: Array) -> Array:
 def narrowest(mask: int) -> Format:
     """The first format that a mask from `holders` allows."""
     return NATIVE_FORMATS[(mask & -mask).bit_length() - 1] if mask else Format.KULISCH
+
+
+def nearest(numbers: Array, dtype: np.dtype[Any]) -> Array:
+    """Any float64 numbers, rounded once. Unlike sums, they may lie between float32 subnormals."""
+    out = np.empty(len(numbers), dtype)
+    with DefaultEnvironment():
+        if dtype == _BF16:
+            tiny = np.abs(numbers) < 2.0**-126
+            numbers = np.where(tiny, np.rint(numbers * 2.0**133) * 2.0**-133, numbers)
+        round_into(out, numbers)
+    return out

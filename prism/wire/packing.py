@@ -1,0 +1,137 @@
+"""Turns sums into cargo under a partial or output policy, AUTO included."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from prism.exact import Sum
+from prism.exact.environment import DefaultEnvironment
+from prism.exact.formats import DTYPES, Array, Format, value_bytes
+from prism.exact.rounding import holders, narrowest, round_into
+from prism.wire.codes import MOST_GROUPS
+from prism.wire.layout import GROUP
+from prism.wire.train import MIXED, Cargo, body_room, values_per_frame
+
+_AUTO_TILE = 8952  # whole frames of any native format at MTU 9000
+_AUTO_CELL = 32  # neighbours within a cell share a native format
+_WORTH_MIXING = 0.9  # mixed groups are slower at both ends, so they must save this much
+_NARROWEST = np.array([narrowest(mask) for mask in range(16)], np.uint8)
+
+
+def new_bytes(size: int) -> Array:
+    return np.empty(size, np.uint8)
+
+
+class Packer:
+    """Packs one stream. Fed in multiples of `tile` lanes, its frames depend on the values alone."""
+
+    def __init__(
+        self,
+        policy: int,
+        length: int,
+        mtu: int,
+        kulisch_bits: int,
+        allocate: Callable[[int], Array] = new_bytes,
+    ) -> None:
+        self._policy, self._length, self._mtu, self._bits = policy, length, mtu, kulisch_bits
+        self._allocate = allocate
+        self.tile = _AUTO_TILE if policy == Format.AUTO else self._per_frame(policy)
+
+    def pack(self, total: Sum, first: int) -> list[Cargo]:
+        if self._policy != Format.AUTO:
+            return [self._uniform(total, first, self._policy)]
+        cargo = []
+        for start in range(0, total.lanes, self.tile):
+            tile = Sum([term[start : start + self.tile] for term in total.terms])
+            cargo += self._auto(tile, first + start)
+        return cargo
+
+    def wrap(self, values: Array, first: int, format: int) -> Cargo:
+        """Cargo that shares the memory of values that are already in a native format."""
+        return self._cargo(first, len(values), format, values.view(np.uint8))
+
+    def _per_frame(self, format: int) -> int:
+        return values_per_frame(format, self._mtu, self._bits)
+
+    def _cargo(self, first: int, count: int, format: int, payload: Array) -> Cargo:
+        last = first + count == self._length
+        return Cargo(first, count, self._per_frame(format), last, format, payload)
+
+    def _uniform(self, total: Sum, first: int, format: int) -> Cargo:
+        payload = self._allocate(total.lanes * value_bytes(format, self._bits))
+        if format == Format.KULISCH:
+            total.to_elements(self._bits, payload.reshape(total.lanes, -1))
+        else:
+            total.round(payload.view(DTYPES[format]))
+        return self._cargo(first, total.lanes, format, payload)
+
+    def _auto(self, total: Sum, first: int) -> list[Cargo]:
+        floats = total.to_odd_floats()
+        with DefaultEnvironment():
+            masks = holders(floats)
+        formats, counts = _choose_groups(masks)
+        sizes = {format: value_bytes(format, self._bits) for format in set(formats)}
+        mixed_bytes = sum(
+            GROUP.size + (count * sizes[format] + 3 & ~3)
+            for format, count in zip(formats, counts, strict=True)
+        )
+        common = narrowest(int(np.bitwise_and.reduce(masks)))
+        uniform_bytes = GROUP.size + total.lanes * value_bytes(common, self._bits)
+        if len(formats) == 1 or mixed_bytes > _WORTH_MIXING * uniform_bytes:
+            return [self._uniform(total, first, common)]
+        lane_formats = np.repeat(formats, counts)
+        encoded = {}
+        for format in sizes:
+            lanes = np.flatnonzero(lane_formats == format)
+            if format == Format.KULISCH:
+                values = Sum([term[lanes] for term in total.terms]).to_elements(self._bits)
+            else:
+                values = np.empty(len(lanes), DTYPES[format])
+                with DefaultEnvironment():
+                    round_into(values, floats[lanes])
+            encoded[format] = values.tobytes()
+        cargo = []
+        for count, groups, body in self._fill_frames(formats, counts, sizes, encoded):
+            last, payload = first + count == self._length, np.frombuffer(body, np.uint8)
+            cargo.append(Cargo(first, count, count, last, MIXED, payload, groups))
+            first += count
+        return cargo
+
+    def _fill_frames(
+        self,
+        formats: list[int],
+        counts: list[int],
+        sizes: dict[int, int],
+        encoded: dict[int, bytes],
+    ) -> Iterator[tuple[int, int, bytes]]:
+        """The element count, group count and body of each frame, filled greedily."""
+        taken = dict.fromkeys(encoded, 0)
+        capacity = body_room(self._mtu) // 4 * 4
+        groups: list[bytes] = []
+        elements, room = 0, capacity
+        for format, left in zip(formats, counts, strict=True):
+            size = sizes[format]
+            while left:
+                count = min(left, (room - GROUP.size) // size)
+                if count < 1 or len(groups) == MOST_GROUPS:
+                    yield elements, len(groups), b"".join(groups)
+                    groups, elements, room = [], 0, capacity
+                    continue
+                values = encoded[format][taken[format] : taken[format] + count * size]
+                groups.append(GROUP.pack(format, 0, count) + values + bytes(-len(values) % 4))
+                taken[format] += len(values)
+                room -= len(groups[-1])
+                elements += count
+                left -= count
+        yield elements, len(groups), b"".join(groups)
+
+
+def _choose_groups(masks: Array) -> tuple[list[int], list[int]]:
+    """Formats and lengths. A Kulisch element costs more than two descriptors, so only values
+    that need it get it; native neighbours take the narrowest format that holds them all."""
+    boundary = np.diff(masks == 0, prepend=True)
+    boundary[::_AUTO_CELL] = True
+    starts = np.flatnonzero(boundary)
+    formats = _NARROWEST[np.bitwise_and.reduceat(masks, starts)]
+    changes = np.flatnonzero(np.diff(formats, prepend=0))
+    return formats[changes].tolist(), np.diff(starts[changes], append=len(masks)).tolist()
