@@ -69,12 +69,19 @@ def body_room(mtu: int) -> int:
     return mtu + codes.ETHERNET_HEADER_BYTES - CONTROL.size
 
 
+def context_bytes(record: ContextRecord) -> int:
+    """The body length that a record's counts call for."""
+    bindings = record.child_count + (record.parent_endpoint != NO_ID)
+    listed = record.child_count + record.result_count
+    return CONTEXT.size + _ENDPOINT_BYTES * listed + BINDING.size * bindings
+
+
 def read_context(body: bytes) -> Context:
     record = ContextRecord._make(CONTEXT.unpack_from(body))
     has_parent = record.parent_endpoint != NO_ID
     listed_count = record.child_count + record.result_count
     start = CONTEXT.size + _ENDPOINT_BYTES * listed_count
-    length = start + BINDING.size * (record.child_count + has_parent)
+    length = context_bytes(record)
     if not record.child_count:
         raise FrameError("V9", "the context has no children")
     if len(body) != length:

@@ -122,7 +122,7 @@ def _element(value: Any, bits: int) -> bytes:
     units = Fraction(value) * 2**-UNIT_EXPONENT
     if units.denominator != 1 or not -(2 ** (bits - 1)) <= units < 2 ** (bits - 1):
         raise InputError(f"{value} is not a multiple of 2**-149 that fits {bits} Kulisch bits")
-    return bytes([State.FINITE]) + units.numerator.to_bytes(size, "little", signed=True)
+    return bytes([State.FINITE]) + int(units).to_bytes(size, "little", signed=True)
 
 
 def number_text(value: Any) -> str:

@@ -30,17 +30,19 @@ from prism.wire.layout import (
     PREFIX,
     PROGRESS,
     STREAM,
+    STREAM_DTYPE,
     CapabilityRecord,
     ControlHeader,
     ProgressHeader,
     StreamHeader,
 )
-from prism.wire.train import MIXED, VALUES_OFFSET, Cargo, Route, Train
+from prism.wire.train import MIXED, VALUES_OFFSET, Cargo, Parcel, Route, Train
 
 LARGEST_MTU = codes.MTUS[-1]
 _OPCODES, _COMMANDS = frozenset(Opcode), frozenset(Command)
 _CONCRETE = frozenset(Format) - {Format.AUTO}
 _ALL_FLAGS = sum(codes.StreamFlag)
+_ENDPOINT_OFFSET = (STREAM_DTYPE.fields or {})["destination_endpoint"][1]
 
 
 class ControlFrame(NamedTuple):
@@ -184,6 +186,13 @@ def progress_frame(
         *(stream, packet_id, watermark, *credit, status, complete, len(holes), 0),
     )
     return header + b"".join([HOLE.pack(*hole) for hole in holes]) if holes else header
+
+
+def destination_endpoint(parcel: Parcel) -> int:
+    """That of DATA or RESULT, before the frame is checked."""
+    if isinstance(parcel, Train):
+        return parcel.route.destination_endpoint
+    return int.from_bytes(parcel[_ENDPOINT_OFFSET : _ENDPOINT_OFFSET + 2])
 
 
 def read_stream_header(frame: bytes) -> tuple[Route, StreamHeader]:

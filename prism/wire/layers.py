@@ -40,6 +40,7 @@ from prism.wire.fields import BitsField, CodeField, DerivedField, SettingField, 
 conf.contribs.setdefault("prism", {"kulisch_bits": minimum_bits(2)})
 _staged_widths: dict[tuple[int, ...], int] = {}
 _MOST_STAGED_WIDTHS = 4096
+_DERIVED: Any = None
 _given_width: ContextVar[int | None] = ContextVar("given_width", default=None)
 _body_width: ContextVar[int | None] = ContextVar("body_width", default=None)
 
@@ -87,7 +88,7 @@ class NumberGroup(_Record):
         DerivedField("elements", "H", lambda group: _count(group, "values")),
         SettingField("kulisch_bits", None),
         ValuesField("values", [0]),
-        XStrLenField("padding", None, length_from=lambda group: -_length(group, "values") % 4),
+        XStrLenField("padding", _DERIVED, length_from=lambda group: -_length(group, "values") % 4),
     ]
 
     def width(self) -> int:

@@ -32,9 +32,11 @@ class Packer:
         mtu: int,
         kulisch_bits: int,
         allocate: Callable[[int], Array] = new_bytes,
+        native_bytes: int | None = None,
     ) -> None:
+        """`native_bytes` is the value bytes of a native frame, if not all that fit."""
         self._policy, self._length, self._mtu, self._bits = policy, length, mtu, kulisch_bits
-        self._allocate = allocate
+        self._allocate, self._native_bytes = allocate, native_bytes
         self.tile = _AUTO_TILE if policy == Format.AUTO else self._per_frame(policy)
 
     def pack(self, total: Sum, first: int) -> list[Cargo]:
@@ -51,6 +53,8 @@ class Packer:
         return self._cargo(first, len(values), format, values.view(np.uint8))
 
     def _per_frame(self, format: int) -> int:
+        if self._native_bytes and format in DTYPES:
+            return self._native_bytes // DTYPES[format].itemsize
         return values_per_frame(format, self._mtu, self._bits)
 
     def _cargo(self, first: int, count: int, format: int, payload: Array) -> Cargo:

@@ -1,0 +1,259 @@
+"""A switch: the table of contexts and the answers to CONTROL. The sums are in `reduction`.
+
+A context is staged by STAGE, made active by COMMIT, and removed by RELEASE, ABORT or the end of its
+lease. Every table here is bounded.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from prism.errors import FrameError
+from prism.exact import Array
+from prism.protocol.admission import Station, admit
+from prism.protocol.backend import Backend
+from prism.protocol.bindings import check_control
+from prism.protocol.machine import NEVER, Hop, Machine
+from prism.protocol.messages import Fault, Inquire, Message, Parent, Testify
+from prism.protocol.reduction import Blueprint, Reduction, Shared
+from prism.wire.codes import MTUS, Command, ControlStatus
+from prism.wire.context import encode_pages
+from prism.wire.frames import LARGEST_MTU, control_frame, read_control
+from prism.wire.layout import KEY, ControlHeader
+from prism.wire.packing import new_bytes
+from prism.wire.train import Parcel
+
+_MOST_TRANSACTIONS = 1024
+_MOST_FAMILIES = 4096
+_COMPLETE_TRANSACTION = 3
+_COMPLETE_DELAY = 0.01  # nothing waits for COMPLETE, so several can share one wake-up
+_OK, _BAD_STATE = ControlStatus.OK, ControlStatus.BAD_STATE
+
+Family = tuple[int, int, int]
+Generation = tuple[int, int]
+
+
+@dataclass(slots=True)
+class _Installed:
+    blueprint: Blueprint
+    family: Family
+    manager: Hop
+    expiry: float
+    commit: bytes | None = None  # the COMMIT that made it active; a repeat renews the lease
+    reduction: Reduction | None = None  # made when the first frame comes
+    reported: bool = False
+
+
+class Switch(Machine):
+    def __init__(
+        self, station: Station, backend: Backend, allocate: Callable[[int], Array] = new_bytes
+    ) -> None:
+        super().__init__()
+        tuples = tuple(each for each in station.profile.tuples if each[1] in backend.accumulators)
+        self.profile = replace(station.profile, tuples=tuples)
+        self.station = replace(station, profile=self.profile)
+        self.backend = backend
+        self.messages: list[Message] = []  # for the manager, if there is a channel to it
+        self.contexts: dict[bytes, _Installed] = {}
+        self.reserved_intervals = self.reserved_bytes = 0
+        self._shared = Shared(self.station, backend, allocate, self.outbox, self.drops)
+        self.counts = self._shared.counts
+        self._families: dict[Family, bytes] = {}
+        self._generations: OrderedDict[Family, Generation] = OrderedDict()
+        self._transactions: OrderedDict[tuple[bytes, int, int], tuple[bytes, int]] = OrderedDict()
+        self._busy: dict[bytes, Reduction] = {}
+        self._completed: list[bytes] = []
+        self._completed_at = self._sweep_at = NEVER
+        self._admit = lru_cache(256)(self._judge)
+
+    def handle(self, message: Message) -> None:
+        if isinstance(message, Parent):
+            self._shared.addresses[bytes.fromhex(message.mac)] = message.address
+        elif isinstance(message, Inquire):
+            installed = self.contexts.get(bytes.fromhex(message.key))
+            streams = installed.reduction.streams() if installed and installed.reduction else ()
+            self.messages.append(Testify(message.number, streams, 0))
+
+    def clear(self) -> None:
+        """Forgets every context, as when the manager that installed them is gone."""
+        for key in list(self.contexts):
+            self._remove(key)
+
+    def poll(self, now: float) -> None:
+        deadline = NEVER
+        for key, reduction in list(self._busy.items()):
+            if now >= reduction.deadline:
+                reduction.poll(now)
+            if reduction.deadline == NEVER:
+                del self._busy[key]
+                self._report(key, reduction, now)
+            elif reduction.deadline < deadline:
+                deadline = reduction.deadline
+        if now >= self._completed_at:
+            self._send_completes()
+        if now >= self._sweep_at:
+            self._expire(now)
+        self.deadline = min(deadline, self._completed_at, self._sweep_at)
+
+    def _report(self, key: bytes, reduction: Reduction, now: float) -> None:
+        installed = self.contexts[key]
+        if installed.reported or not (reduction.error or reduction.delivered):
+            return
+        installed.reported = True
+        if error := reduction.error:
+            self.messages.append(Fault(key.hex(), type(error).__name__, str(error)))
+        elif not installed.blueprint.context.parent and not self.profile.hardware:
+            self._completed.append(key)
+            self._completed_at = min(self._completed_at, now + _COMPLETE_DELAY)
+
+    def _send_completes(self) -> None:
+        macs = self.station.manager_mac, self.station.mac
+        for key in self._completed:
+            if key in self.contexts:
+                frame = control_frame(*macs, key, _COMPLETE_TRANSACTION, Command.COMPLETE)
+                self.outbox.append((frame, self.contexts[key].manager))
+        self._completed, self._completed_at = [], NEVER
+
+    def _expire(self, now: float) -> None:
+        expired = {key for key, installed in self.contexts.items() if now >= installed.expiry}
+        for key in expired:
+            self._remove(key)
+            self.counts["expired"] += 1
+        # A replayed OK would hide the loss from a manager that is merely late.
+        for transaction in [each for each in self._transactions if each[0] in expired]:
+            del self._transactions[transaction]
+        self._sweep_at = now + self.profile.lease / 4 if self.contexts else NEVER
+
+    def _active(self, key: bytes) -> tuple[_Installed, Reduction]:
+        installed = self.contexts.get(key)
+        if installed is None or installed.commit is None:
+            raise FrameError("V21", "the key names no committed context")
+        if installed.reduction is None:
+            installed.reduction = Reduction(
+                key, installed.blueprint, self._shared, installed.manager
+            )
+        return installed, installed.reduction
+
+    def _receive_stream(self, key: bytes, parcel: Parcel, hop: Hop, now: float) -> None:
+        installed, reduction = self._active(key)
+        reduction.receive_stream(parcel, hop, now)
+        installed.expiry = now + self.profile.lease
+        reduction.deadline, self._busy[key] = now, reduction
+
+    def _receive_progress(self, key: bytes, frame: bytes, hop: Hop, now: float) -> None:
+        if self.profile.hardware:
+            raise FrameError("unsupported", "hardware takes no PROGRESS")
+        _, reduction = self._active(key)
+        reduction.receive_progress(frame, hop, now)
+        reduction.deadline, self._busy[key] = now, reduction
+
+    def _receive_control(self, frame: bytes, hop: Hop, now: float) -> None:
+        station, hardware = self.station, self.profile.hardware
+        mtu = max(self.profile.mtus, default=0) if hardware else LARGEST_MTU
+        header, body = read_control(frame, mtu)
+        check_control(header, station.mac, station.manager_mac)
+        if hop.port != station.manager_port:
+            raise FrameError("V8", "CONTROL did not arrive on the manager's port")
+        reply = station.manager_mac, station.mac, header.key, header.transaction_id
+        if header.control_command == Command.CAPS_QUERY and not hardware:
+            # The query names no MTU, so the pages fit the smallest.
+            pages = encode_pages(self.profile.catalog(), MTUS[0])
+            for index, page in enumerate(pages):
+                place = index, len(pages)
+                response = control_frame(*reply, Command.CAPS_RESPONSE, body=page, fragment=place)
+                self.outbox.append((response, hop))
+            return
+        answer = self._execute if hardware else self._execute_once
+        status = answer(header, frame, body, hop, now)
+        self.outbox.append((control_frame(*reply, Command.ACK, status=status), hop))
+
+    def _execute_once(
+        self, header: ControlHeader, frame: bytes, body: bytes, hop: Hop, now: float
+    ) -> int:
+        if header.control_command == Command.STAGE:
+            self._admit(body)  # an invalid frame gets no answer, whatever the state
+        installed = self.contexts.get(header.key)
+        if installed and installed.commit == frame:
+            installed.expiry = now + self.profile.lease
+            return _OK
+        transaction = header.key, header.control_command, header.transaction_id
+        if recorded := self._transactions.get(transaction):
+            return recorded[1] if recorded[0] == frame else ControlStatus.TRANSACTION_CONFLICT
+        status = self._execute(header, frame, body, hop, now)
+        self._transactions[transaction] = frame, status
+        if len(self._transactions) > _MOST_TRANSACTIONS:
+            self._transactions.popitem(last=False)
+        return status
+
+    def _execute(
+        self, header: ControlHeader, frame: bytes, body: bytes, hop: Hop, now: float
+    ) -> int:
+        key, command, hardware = header.key, header.control_command, self.profile.hardware
+        job, group, group_generation, operation, operation_generation = KEY.unpack(key)
+        family, generation = (job, group, operation), (group_generation, operation_generation)
+        if not hardware and generation < self._generations.get(family, generation):
+            return ControlStatus.STALE_GENERATION
+        if command == Command.STAGE:
+            return self._stage(key, family, generation, body, hop, now)
+        installed = self.contexts.get(key)
+        if command == Command.COMMIT:
+            if not installed or installed.commit:
+                return _BAD_STATE
+            installed.commit, installed.expiry = frame, now + self.profile.lease
+        elif command == Command.RELEASE:
+            if not (installed and installed.reduction):
+                return _BAD_STATE
+            if now >= installed.reduction.deadline:
+                installed.reduction.poll(now)  # DATA that came just before must still be summed
+            if not installed.reduction.finished:
+                return _BAD_STATE
+            self._remove(key)
+            self.counts["released"] += 1
+        elif command != Command.ABORT:
+            return ControlStatus.INVALID if installed or hardware else _BAD_STATE
+        elif installed:
+            self._remove(key)
+        return _OK
+
+    def _judge(self, body: bytes) -> tuple[int, Blueprint | None]:
+        status, _, context = admit(body, self.station)
+        return status, context and Blueprint(context, self._shared)
+
+    def _stage(
+        self, key: bytes, family: Family, generation: Generation, body: bytes, hop: Hop, now: float
+    ) -> int:
+        profile = self.profile
+        status, blueprint = self._admit(body)
+        if profile.hardware and status:
+            return status
+        if family in self._families:
+            return _BAD_STATE
+        if len(self.contexts) >= profile.maximum_contexts:
+            return ControlStatus.NO_RESOURCE
+        if family in self._generations and generation <= self._generations[family]:
+            return ControlStatus.STALE_GENERATION
+        if blueprint is None:
+            return status
+        record = blueprint.context.record
+        intervals = self.reserved_intervals + record.window_intervals
+        size = self.reserved_bytes + record.window_bytes
+        if intervals > profile.window_intervals or size > profile.window_bytes:
+            return ControlStatus.NO_RESOURCE
+        self.reserved_intervals, self.reserved_bytes = intervals, size
+        self.contexts[key] = _Installed(blueprint, family, hop, now + profile.lease)
+        self._families[family] = key
+        self._generations[family] = generation
+        self._generations.move_to_end(family)
+        if len(self._generations) > (1 if profile.hardware else _MOST_FAMILIES):
+            self._generations.popitem(last=False)
+        self._sweep_at = min(self._sweep_at, now + profile.lease)
+        return _OK
+
+    def _remove(self, key: bytes) -> None:
+        installed = self.contexts.pop(key)
+        record = installed.blueprint.context.record
+        self.reserved_intervals -= record.window_intervals
+        self.reserved_bytes -= record.window_bytes
+        del self._families[installed.family]
+        self._busy.pop(key, None)
