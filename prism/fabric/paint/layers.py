@@ -1,0 +1,107 @@
+"""One fact about each PE of a rectangle, such as its rule for one color, held as an array."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prism.errors import InputError
+from prism.fabric.machine import MAX_PES, PE
+from prism.fabric.paint.rules import Stroke
+
+Mask = NDArray[np.bool_]
+
+
+class Box(NamedTuple):
+    x: int
+    y: int
+    width: int
+    height: int
+
+    def moved(self, dx: int, dy: int) -> "Box":
+        return Box(self.x + dx, self.y + dy, self.width, self.height)
+
+    def within(self, outer: "Box") -> tuple[slice, slice]:
+        """This box's rows and columns in an array that covers `outer`."""
+        x, y = self.x - outer.x, self.y - outer.y
+        return slice(y, y + self.height), slice(x, x + self.width)
+
+    def holds(self, pe: PE) -> bool:
+        return 0 <= pe[0] - self.x < self.width and 0 <= pe[1] - self.y < self.height
+
+    def first(self, mask: Mask) -> PE:
+        row, column = divmod(int(mask.argmax()), self.width)
+        return self.x + column, self.y + row
+
+    def checked(self) -> "Box":
+        if self.width * self.height > MAX_PES:
+            raise InputError(
+                f"{self.width:,} by {self.height:,} PEs is more than the limit of {MAX_PES:,}"
+            )
+        return self
+
+
+def bounding(boxes: Iterable[Box]) -> Box:
+    edges = [(b.x, b.y, b.x + b.width, b.y + b.height) for b in boxes]
+    left, low, right, high = zip(*edges, strict=True)
+    return Box(min(left), min(low), max(right) - min(left), max(high) - min(low)).checked()
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """`ids[row, column]` is 0 where the layer is absent, and otherwise counts into `palette` from
+    1. A layer that only marks PEs has no palette. Layers share arrays, so none is ever changed."""
+
+    box: Box
+    ids: NDArray[np.unsignedinteger[Any]]
+    palette: tuple[Stroke, ...] = ()
+
+    def moved(self, dx: int, dy: int) -> "Layer":
+        return Layer(self.box.moved(dx, dy), self.ids, self.palette)
+
+    def mirrored(self, mirror: Callable[[Box], Box]) -> "Layer":
+        palette = tuple(Stroke(stroke.rule.mirrored(), stroke.span) for stroke in self.palette)
+        return Layer(mirror(self.box), self.ids[:, ::-1], palette)
+
+    def repeated(self, columns: int, rows: int, pitch_x: int, pitch_y: int) -> "Layer":
+        x, y, width, height = self.box
+        cell = np.zeros((pitch_y, pitch_x), self.ids.dtype)
+        cell[:height, :width] = self.ids
+        box = Box(x, y, (columns - 1) * pitch_x + width, (rows - 1) * pitch_y + height)
+        return Layer(box, np.tile(cell, (rows, columns))[: box.height, : box.width], self.palette)
+
+    def pes(self) -> list[PE]:
+        rows, columns = self.ids.nonzero()
+        return list(zip((columns + self.box.x).tolist(), (rows + self.box.y).tolist(), strict=True))
+
+
+class Overlap(NamedTuple):
+    under: Stroke
+    over: Stroke
+    pe: PE
+
+
+def overlay(layers: Sequence[Layer]) -> tuple[Layer, list[Overlap]]:
+    """The layers in one, the later on top, and a PE for each stroke that covers another."""
+    if len(layers) == 1:
+        return layers[0], []
+    box = bounding(layer.box for layer in layers)
+    palette = tuple(dict.fromkeys(stroke for layer in layers for stroke in layer.palette))
+    number = {stroke: index for index, stroke in enumerate(palette, 1)}
+    ids = np.zeros((box.height, box.width), np.min_scalar_type(len(palette)))
+    overlaps = []
+    for layer in layers:
+        under, over = ids[layer.box.within(box)], layer.ids
+        if palette:
+            over = np.array([0, *(number[s] for s in layer.palette)], ids.dtype)[over]
+            both = np.flatnonzero(np.logical_and(under, over))
+            if both.size:
+                keys = under.flat[both].astype(np.int64) << 32 | over.flat[both]
+                for key, index in zip(*np.unique(keys, return_index=True), strict=True):
+                    row, column = divmod(int(both[index]), layer.box.width)
+                    pe = layer.box.x + column, layer.box.y + row
+                    overlaps.append(Overlap(palette[(key >> 32) - 1], palette[key % 2**32 - 1], pe))
+        np.copyto(under, over, where=over != 0)
+    return Layer(box, ids, palette), overlaps

@@ -1,0 +1,249 @@
+"""Regions: sets of PEs with their rules, programs and labels. They are values and never change.
+
+A region is always built as the original tool would build it. Where that is not what its author
+can have meant, the region also carries a fault, whose PE moves with the region.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from prism.errors import InputError
+from prism.fabric.diagnostics import Diagnostic, Source, Span
+from prism.fabric.machine import PE
+from prism.fabric.paint.colors import Color, Pair
+from prism.fabric.paint.layers import Box, Layer, overlay
+from prism.fabric.paint.rules import Rule, Stroke, WrittenRule, parse_rule
+
+
+@dataclass(frozen=True)
+class Code:
+    """A core program's name, with its sockets' colors and its parameters."""
+
+    program: str
+    bindings: tuple[tuple[str, Color | int], ...]
+
+
+@dataclass(frozen=True)
+class Label:
+    name: str
+
+
+# The layer under None marks the PEs that belong to the region.
+Key = Color | Code | Label | None
+
+_EDGES = "RLUD"
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    layers: Mapping[Key, Layer] = field(default_factory=dict)
+    # The rectangles whose edges the original tool uses for masks.
+    members: tuple[Box, ...] = ()
+    pairs: tuple[Pair, ...] = ()
+    faults: tuple[Diagnostic, ...] = ()
+
+    @property
+    def box(self) -> Box:
+        return self.layers[None].box if self.layers else Box(0, 0, 0, 0)
+
+    def paint(self, color: Color, rule: str | WrittenRule) -> "Region":
+        """Gives every PE the rule for the color."""
+        written = written_rule(rule) if isinstance(rule, str) else rule
+        faults = list(written.faults)
+        layers = dict(self.layers)
+        if self.layers:
+            corner = self.box.first(self.layers[None].ids != 0)
+            faults = [replace(fault, pe=corner) for fault in faults]
+            if written.rule.masked and len(self.members) > 1:
+                faults += self._mask_faults(written)
+            new = self._painted(written.rule, written.span)
+            layers[color], overlaps = overlay([new, layers[color]] if color in layers else [new])
+            faults += [
+                Diagnostic(
+                    "error",
+                    "Q1",
+                    "the PE already has a rule for this color; the original keeps that rule "
+                    "and drops this one",
+                    "make them positions of one rule, or lay this one over the other with union",
+                    written.span,
+                    pe=overlap.pe,
+                    other=overlap.over.span,
+                )
+                for overlap in overlaps
+            ]
+        named = [replace(fault, color=str(color)) for fault in faults]
+        return replace(self, layers=layers, faults=distinct([*self.faults, *named]))
+
+    def _painted(self, rule: Rule, span: Span) -> Layer:
+        present = self.layers[None]
+        if not rule.masked:
+            return Layer(self.box, present.ids, (Stroke(rule.on_edges(""), span),))
+        # One bit for each edge that a PE is on. After the first member, every PE is on all four.
+        edges = np.zeros(present.ids.shape, np.uint8)
+        first = edges[self.members[0].within(self.box)]
+        for bit, side in enumerate((first[:, -1], first[:, 0], first[-1], first[0])):
+            side |= 1 << bit
+        for member in self.members[1:]:
+            edges[member.within(self.box)] = 15
+        palette = tuple(
+            Stroke(rule.on_edges("".join(e for i, e in enumerate(_EDGES) if bits >> i & 1)), span)
+            for bits in range(16)
+        )
+        return Layer(self.box, (edges + 1) * present.ids, palette)
+
+    def _mask_faults(self, written: WrittenRule) -> list[Diagnostic]:
+        cure = "paint the mask on one rect or rep block that covers the grid, then union it in"
+        messages = {
+            "Q3": f"the region has {len(self.members):,} rectangles; the original masks the "
+            "edges of each, not the outline",
+            "Q4": "in each rectangle after the first, the original masks every PE and leaves "
+            f"it {written.rule.on_edges(_EDGES)}",
+        }
+        return [
+            Diagnostic("error", code, message, cure, written.span, pe=(member.x, member.y))
+            for (code, message), member in zip(messages.items(), self.members, strict=False)
+        ]
+
+    def colorpair(self, first: Color, second: Color, span: Span | None = None) -> "Region":
+        """Makes two colors partners, so that rules can swap them."""
+        return replace(self, pairs=(*self.pairs, Pair(first, second, span)))
+
+    def code(self, program: str, /, **bindings: Color | int) -> "Region":
+        """Names the program of these PEs' cores, and binds its sockets and parameters."""
+        return self._marked(Code(program, tuple(bindings.items())))
+
+    def name(self, label: str) -> "Region":
+        return self._marked(Label(label))
+
+    def _marked(self, key: Key) -> "Region":
+        return (
+            replace(self, layers={**self.layers, key: self.layers[None]}) if self.layers else self
+        )
+
+    def place(self, dx: int, dy: int) -> "Region":
+        if dx == dy == 0:
+            return self
+        return Region(
+            {key: layer.moved(dx, dy) for key, layer in self.layers.items()},
+            tuple(member.moved(dx, dy) for member in self.members),
+            self.pairs,
+            self._faults_at(lambda pe: (pe[0] + dx, pe[1] + dy)),
+        )
+
+    def hflip(self) -> "Region":
+        """The mirror image in x, in the same place, with L and R exchanged."""
+        axis = 2 * self.box.x + self.box.width
+
+        def mirror(box: Box) -> Box:
+            return box._replace(x=axis - box.x - box.width)
+
+        return Region(
+            {key: layer.mirrored(mirror) for key, layer in self.layers.items()},
+            tuple(map(mirror, self.members)),
+            self.pairs,
+            self._faults_at(lambda pe: (axis - pe[0] - 1, pe[1])),
+        )
+
+    def _faults_at(self, move: Callable[[PE], PE]) -> tuple[Diagnostic, ...]:
+        return tuple(replace(fault, pe=fault.pe and move(fault.pe)) for fault in self.faults)
+
+    def rep(self, columns: int, rows: int) -> "Region":
+        return self._repeated(columns, rows, 0)
+
+    def hstackrep(self, count: int, gap: int = 0) -> "Region":
+        return self._repeated(count, 1, gap)
+
+    def vstackrep(self, count: int, gap: int = 0) -> "Region":
+        return self._repeated(1, count, gap)
+
+    def _repeated(self, columns: int, rows: int, gap: int) -> "Region":
+        if min(columns, rows, gap) < 0:
+            raise InputError(f"a count or a gap cannot be negative: {min(columns, rows, gap)}")
+        if not (columns and rows and self.layers):
+            return Region(pairs=self.pairs)
+        x, y, width, height = self.box
+        pitch_x, pitch_y = width + gap * (columns > 1), height + gap * (rows > 1)
+        box = Box(x, y, (columns - 1) * pitch_x + width, (rows - 1) * pitch_y + height).checked()
+        layers = {k: v.repeated(columns, rows, pitch_x, pitch_y) for k, v in self.layers.items()}
+        return replace(self, layers=layers, members=(box,))
+
+
+def written_rule(text: str) -> WrittenRule:
+    text = text.strip()
+    return parse_rule(text, Span(Source("<rule>", text), 0, len(text)))
+
+
+def distinct(faults: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
+    first: dict[object, Diagnostic] = {}
+    for fault in faults:
+        first.setdefault(fault.identity, fault)
+    return tuple(first.values())
+
+
+def rect(x: int, y: int, width: int, height: int) -> Region:
+    if min(width, height) < 0:
+        raise InputError(f"a rectangle cannot be {width} by {height}")
+    if not (width and height):
+        return Region()
+    box = Box(x, y, width, height).checked()
+    return Region({None: Layer(box, np.ones((height, width), np.uint8))}, (box,))
+
+
+def tile() -> Region:
+    return rect(0, 0, 1, 1)
+
+
+def union(*regions: Region) -> Region:
+    """Overlays regions in place. Where two have a rule for one color, the later wins."""
+    stacks: dict[Key, list[Layer]] = defaultdict(list)
+    for region in regions:
+        for key, layer in region.layers.items():
+            stacks[key].append(layer)
+    faults = [fault for region in regions for fault in region.faults]
+    layers = {}
+    for key, stack in stacks.items():
+        layers[key], overlaps = overlay(stack)
+        faults += [
+            Diagnostic(
+                "note",
+                "Q7",
+                f"in a union, {over.rule} replaces the earlier operand's {under.rule}",
+                "if the other rule should win, put its region last",
+                over.span,
+                str(key),
+                pe,
+                other=under.span,
+            )
+            for under, over, pe in overlaps
+            if under.rule != over.rule
+        ]
+    return Region(
+        layers,
+        tuple(member for region in regions for member in region.members),
+        tuple(dict.fromkeys(pair for region in regions for pair in region.pairs)),
+        distinct(faults),
+    )
+
+
+def hstack(*regions: Region) -> Region:
+    return _stacked(regions, horizontal=True)
+
+
+def vstack(*regions: Region) -> Region:
+    return _stacked(regions, horizontal=False)
+
+
+def _stacked(regions: Iterable[Region], horizontal: bool) -> Region:
+    placed, end = [], None
+    for region in regions:
+        if region.layers:
+            box = region.box
+            start, size = (box.x, box.width) if horizontal else (box.y, box.height)
+            shift = 0 if end is None else end - start
+            end = start + shift + size
+            region = region.place(shift, 0) if horizontal else region.place(0, shift)
+        placed.append(region)
+    return union(*placed)
