@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,27 +21,30 @@ print(peak * (1 if sys.platform == "darwin" else 1024))
 """
 
 
-def plain_step(particles: np.ndarray) -> np.ndarray:
-    """All pairs in float32, as N x N arrays, with a square root and no power function."""
+def plain_step(particles: np.ndarray, with_power: bool) -> np.ndarray:
+    """All pairs in float32, as N x N arrays. `with_power` writes the formula as it reads."""
     x, y, z, _, _, _, mass = np.ascontiguousarray(particles.T)
     dx, dy, dz = x - x[:, None], y - y[:, None], z - z[:, None]
     q = dx * dx + dy * dy + dz * dz + np.float32(1000)
-    s = mass / np.sqrt(q * q * q)
+    s = mass / (q**1.5 if with_power else np.sqrt(q * q * q))
     result = particles.copy()
     result[:, :3] += particles[:, 3:6]
     result[:, 3:6] += np.stack([(s * d).sum(axis=1) for d in (dx, dy, dz)], axis=1)
     return result
 
 
-def seconds(work: Callable[[], object]) -> float:
+def seconds(work: Callable[[], object], repeats: int) -> float:
     began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
+    for _ in range(repeats):
+        work()
+    return (time.perf_counter() - began) / repeats
 
 
-def medians(rounds: int, *works: Callable[[], object]) -> list[float]:
+def medians(rounds: int, *works: Callable[[], object], repeats: int = 1) -> list[float]:
     """Taken in turns, so that all see the same machine."""
-    return list(np.median([[seconds(work) for work in works] for _ in range(rounds)], axis=0))
+    return list(
+        np.median([[seconds(work, repeats) for work in works] for _ in range(rounds)], axis=0)
+    )
 
 
 def stepper(design: Design) -> Callable[[], object]:
@@ -54,10 +58,15 @@ def show(name: str, figure: str, target: str = "") -> None:
 
 def main() -> None:
     state = initial_state(1280, "cube")
-    x10, plain = medians(60, stepper(DESIGNS["x10"]), lambda: plain_step(state))
+    plain = {
+        "q**1.5": partial(plain_step, state, True),
+        "sqrt(q*q*q)": partial(plain_step, state, False),
+    }
+    x10, *others = medians(15, stepper(DESIGNS["x10"]), *plain.values(), repeats=10)
     show("x10 step", f"{x10 * 1e3:.1f} ms")
-    show("plain NumPy step", f"{plain * 1e3:.1f} ms")
-    show("x10 / plain", f"{x10 / plain:.2f}", "at most 0.5")
+    for name, other in zip(plain, others, strict=True):
+        show(f"plain NumPy step with {name}", f"{other * 1e3:.1f} ms")
+        show("  x10 / that", f"{x10 / other:.2f}", "at most 0.5")
     (x100,) = medians(5, stepper(DESIGNS["x100"]))
     show("x100 step", f"{x100:.2f} s")
     show("x100 / x10", f"{x100 / x10:.0f}", "at most 110")

@@ -58,7 +58,8 @@ class Stream:
             return self.depth - self.level
         if self._onward is None:
             return self.depth + self._wanted
-        return self.depth + max(0, min(self._wanted, self._onward.room()))
+        onward = self._onward.room()
+        return self.depth + (self._wanted if onward > self._wanted else max(0, onward))
 
     def push(self, words: Words, last: bool) -> None:
         self.runs.append((words, last))
@@ -70,16 +71,14 @@ class Stream:
 
     def pop(self, most: int) -> tuple[Words, bool]:
         """Up to `most` words of the first run."""
-        words, last = self.runs[0]
-        if len(words) > most:
-            self.runs[0] = (words[most:], last)
-            words, last = words[:most], False
-        else:
-            self.runs.popleft()
-        self.level -= len(words)
-        if self.space.queue and self.level <= self.depth:
+        run = words, last = self.runs.popleft()
+        if (size := len(words)) > most:
+            self.runs.appendleft((words[most:], last))
+            run, size = (words[:most], False), most
+        self.level -= size
+        if self.level <= self.depth and self.space.queue:
             self.scheduler.wake(self.space.queue)
-        return words, last
+        return run
 
     async def write(self, words: Words, last: bool = False) -> None:
         """Sends words that nobody will change again, with TLAST on the final one if `last`."""
@@ -98,6 +97,8 @@ class Stream:
                 await self.data
                 self._wanted = 0
             words, last = self.pop(count)
+            if len(words) == count and not parts:
+                return words, last
             parts.append(words)
             count -= len(words)
             self.taken += len(words)
@@ -129,9 +130,11 @@ class Stream:
                 await self.scheduler.downstream_settled
             elif room <= 0:
                 await target.space
+                patient = True
             else:
-                words, last = self.pop(min(left, room))
+                words, last = self.pop(left if left < room else room)
                 left -= len(words)
+                patient = True
                 target.push(words, last if count is None else mark and not left)
                 if last and count is None:
                     return

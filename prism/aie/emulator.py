@@ -20,6 +20,7 @@ from prism.aie.routing import HeaderCheck
 from prism.aie.samples import MAX_TRAFFIC_WORDS, Array, Traffic, Words, as_words
 from prism.aie.scheduler import Process, Work
 from prism.aie.wiring import Wiring
+from prism.exact.environment import DefaultEnvironment
 
 PL_LINK_WORDS = 2
 
@@ -95,7 +96,10 @@ class Emulator:
         wiring = self._running()
         try:
             self._collect_free_outputs(wiring)
-            wiring.scheduler.run()
+            if wiring.cores.iterations == math.inf:
+                self._check_that_it_ends()
+            with DefaultEnvironment():  # Kernels get IEEE defaults, whatever the caller has set.
+                wiring.scheduler.run()
             self._jobs = [job for job in self._jobs if not job.done]
             if stuck := self._unfinished(wiring):
                 raise DeadlockError(deadlock.report(stuck, self.usage()))
@@ -232,11 +236,17 @@ class Emulator:
                 stream.reader = Process(f"the host at {plio}")
                 runs = self._collected[plio.name] = []
                 wiring.scheduler.start(stream.reader, _collect(stream, runs, plio.name))
-        if wiring.cores.iterations == math.inf:
-            for name in self._collected:
-                if self.graph.nodes[name] not in self._fed:
+
+    def _check_that_it_ends(self) -> None:
+        """Without a count, only input that runs out or a PL kernel that stops ends a kernel."""
+        if free := [node for node in self.graph.nodes.values() if node not in self._fed]:
+            brakes = self._fed | {
+                plio for plio in self._outputs if plio.name not in self._collected
+            }
+            for node in free:
+                if not downstream([node]) & brakes:
                     raise GraphError(
-                        f"{name} depends on no input, so it would never end; "
+                        f"{node} depends on no input, so it would never end; "
                         "give a number of iterations"
                     )
 
@@ -250,11 +260,20 @@ class Emulator:
             channels = wiring.outbound
         else:
             stuck = [instance.process for instance in instances if instance.midway]
-            channels = [channel for source, channel in wiring.channels if source in self._fed]
+            channels = [
+                channel
+                for source, channel in wiring.channels
+                if channel.pending and source.node in self._fed and not _feeds_back(source)
+            ]
         for channel in channels:
             if channel.pending and channel.reader:
                 stuck.append(channel.reader)
         return self._jobs + stuck
+
+
+def _feeds_back(source: Port) -> bool:
+    """Whether a net closes a loop, where a token rightly stays behind."""
+    return source.node in downstream([sink.node for sink in source.peers])
 
 
 def _as_type(data: ArrayLike, plio: Plio) -> Array:

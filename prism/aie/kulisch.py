@@ -57,8 +57,7 @@ def accumulate(limbs: Array, special: Array, terms: Sequence[Array]) -> None:
     """Adds native terms to an accumulator in place. `limbs` has one more axis, in front."""
     addend = Kulisch.total(terms)
     limbs[addend.low : addend.high] += addend.limbs.reshape(-1, *special.shape)
-    with np.errstate(invalid="ignore"):
-        special += addend.special.reshape(special.shape)
+    special += addend.special.reshape(special.shape)
 
 
 async def kulisch_kernel(

@@ -173,10 +173,11 @@ def _out_of_memory(tile: Tile, failed: _Request, requests: list[_Request]) -> st
     sizes: Counter[str] = Counter()
     for request in requests:
         sizes[request.name] += request.size
-    if sizes.total() <= device.MEMORY_BYTES and any(r.bank or r.address for r in requests):
-        problem = "its pins leave no gap that is large enough; change or remove them"
-    elif sizes.total() <= device.MEMORY_BYTES and failed.bank is not None:
+    fits = sizes.total() <= device.MEMORY_BYTES
+    if fits and failed.bank is not None:
         problem = f"a bank has {device.BANK_BYTES:,} bytes; pin less to bank {failed.bank}"
+    elif fits and any(request.bank or request.address for request in requests):
+        problem = "its pins leave no gap that is large enough; change or remove them"
     else:
         problem = (
             "shrink a buffer, declare it single=True, or pin it to a neighbour with "

@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Coroutine, Generator, Sequence
 from typing import Any, Protocol
 
+from prism.aie.errors import KernelError
+
 Work = Coroutine[Any, None, None]
 
 
@@ -80,9 +82,11 @@ class Scheduler:
             except StopIteration:
                 process.done = True
                 del self.processes[process]
-            else:
-                wait.count += 1
-                wait.queue.append(process)
+                continue
+            if type(wait) is not Wait:
+                raise KernelError(f"{process.name} awaits something other than a port; remove that")
+            wait.count += 1
+            wait.queue.append(process)
 
     def close(self) -> None:
         for process in self.processes:

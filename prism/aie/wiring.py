@@ -31,7 +31,7 @@ class Wiring:
         self.cores = Cores(self.scheduler)
         self.instances: dict[Node, Instance] = {}
         self.streams: dict[Port, Stream] = {}
-        self.channels: list[tuple[Node, Stream | BufferReader]] = []  # Each with its source.
+        self.channels: list[tuple[Port, Stream | BufferReader]] = []  # Each with its source.
         self._placement, self._ids, self._check = placement, ids, check
         for kernels in placement.kernels.values():
             process = Process(kernels[0].name)
@@ -59,7 +59,7 @@ class Wiring:
 
     def _stream(self, net: Net, sinks: list[Port], depth: int) -> Stream:
         stream = Stream(self.scheduler, f"{net.source} -> {_listed(sinks)}", depth)
-        self.channels.append((net.source.node, stream))
+        self.channels.append((net.source, stream))
         return stream
 
     def _write_from(self, port: Port, buffer: Buffer) -> None:
@@ -73,7 +73,7 @@ class Wiring:
     def _read_into(self, source: Port, port: Port, buffer: Buffer) -> None:
         instance = self.instances[port.node]
         reader = BufferReader(buffer, repr(port), instance.process)
-        self.channels.append((source.node, reader))
+        self.channels.append((source, reader))
         if port.declared.asynchronous:
             instance.handles[port.label] = instance.locks[port.label] = InputLock(port, reader)
         else:
@@ -117,7 +117,7 @@ class Wiring:
         self._write_from(port, buffer)
         process = stream.writer = Process(f"the DMA out of {port}")
         reader = BufferReader(buffer, repr(port), process)
-        self.channels.insert(-1, (port.node, reader))
+        self.channels.insert(-1, (port, reader))
         header = Header(ids[0], 0, tile.row, tile.column) if ids else None
         self.scheduler.start(process, routing.drain_buffer(reader, stream, header))
 

@@ -95,7 +95,7 @@ def nbody(
         if len(state) % num_j:
             fix = f"pad it to a multiple of {num_j} with rows of mass 0, and set --num-particles"
         raise InputError(
-            f"{input} has {len(state):,} particles, and the design takes {chosen.particles:,}; {fix}"
+            f"{input} has {len(state):,} particles, not the design's {chosen.particles:,}; {fix}"
         )
     tables = read_packet_ids(packet_ids) if packet_ids else None
     host = NBody(chosen, packet_ids=tables, id_seed=id_seed, merge_seed=merge_seed)

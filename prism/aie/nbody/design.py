@@ -12,7 +12,8 @@ from prism.aie.errors import GraphError
 from prism.aie.graph import Graph, Plio
 from prism.aie.kulisch import NATIVE_LIMBS
 from prism.aie.nbody import kernels
-from prism.aie.nbody.kernels import I_FIELDS, J_FIELDS, LANES
+from prism.aie.nbody.forces import LANES
+from prism.aie.nbody.kernels import I_FIELDS, J_FIELDS
 from prism.aie.ports import Declaration, Pins, input_buffer, output_buffer, parameter
 
 MAX_PARTICLES = 1 << 20
