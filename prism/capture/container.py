@@ -45,6 +45,7 @@ class Records(NamedTuple):
     times: Array  # nanoseconds since 1970
     link_types: Array
     fcs_bytes: Array
+    interfaces: Array
 
 
 class Container:
@@ -102,9 +103,10 @@ class Container:
         return buffer[: size + SLACK], size, ended
 
     def _read_pcap_header(self, data: Array) -> int:
-        for self._order in "<>" if len(data) >= 24 else "":  # noqa: B020
-            magic, link = struct.unpack_from(f"{self._order}I16xI", data.data)
+        for order in "<>" if len(data) >= 24 else "":
+            magic, link = struct.unpack_from(f"{order}I16xI", data.data)
             if magic in _PCAP_MAGICS:
+                self._order = order
                 fcs_bytes = 2 * (link >> 28) if link & 0x0400_0000 else 0
                 self._interfaces = [Interface(link & 0xFFFF, fcs_bytes, _PCAP_MAGICS[magic])]
                 return 24
@@ -125,7 +127,7 @@ class Container:
         offsets = np.array(starts, np.int64)
         seconds, ticks, lengths, wire_lengths = self._words(buffer, offsets, 4)
         link_type, fcs_bytes, tick, _ = self._interfaces[0]
-        constants = np.full(len(starts), link_type), np.full(len(starts), fcs_bytes)
+        constants = (np.full(len(starts), each) for each in (link_type, fcs_bytes, 0))
         times = seconds * 10**9 + ticks * tick
         return Records(buffer, offsets + 16, lengths, wire_lengths, times, *constants), at, fault
 
@@ -190,4 +192,5 @@ class Container:
         link_types, fcs_bytes, rates, epochs = table[np.minimum(ids, len(table) - 1)].T
         seconds, ticks = np.divmod(np.where(simple, 0, high << 32 | low), rates)
         times = (seconds + epochs) * 10**9 + np.rint(ticks * (1e9 / rates)).astype(np.int64)
-        return Records(buffer, at + header, lengths, wire_lengths, times, link_types, fcs_bytes)
+        links = link_types, fcs_bytes, ids + self._section_start
+        return Records(buffer, at + header, lengths, wire_lengths, times, *links)

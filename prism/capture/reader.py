@@ -38,6 +38,7 @@ _ETHERNET, _COOKED, _COOKED_2 = 1, 113, 276
 _LINKS = {_ETHERNET: (12, 14), _COOKED: (14, 16), _COOKED_2: (0, 20)}
 _IP_LINKS = {0: 4, 108: 4, 101: 0, 228: 0, 229: 0}
 _COOKED_SOURCE = {_COOKED: 6, _COOKED_2: 12}
+_COOKED_DIRECTION, _OUTGOING = {_COOKED: 1, _COOKED_2: 10}, 4
 _TAGS = (0x8100, 0x88A8, 0x9100)
 _MOST_TAGS = 8
 _IPV4, _IPV6, _UDP = 0x0800, 0x86DD, 17
@@ -65,13 +66,14 @@ class Batch:
     times: Array  # nanoseconds since 1970
     cut: Array
     parts: Array
+    origins: Array  # equal for frames that were captured at one place
 
     def __len__(self) -> int:
         return len(self.offsets)
 
     def __getitem__(self, chosen: Array | slice) -> "Batch":
         columns = self.offsets, self.lengths, self.numbers, self.times, self.cut, self.parts
-        return Batch(self.buffer, *(column[chosen] for column in columns))
+        return Batch(self.buffer, *(column[chosen] for column in (*columns, self.origins)))
 
     def __iter__(self) -> Iterator[Frame]:
         data = self.buffer.data
@@ -125,7 +127,8 @@ class Capture:
             self.notes[artefact] += count
 
     def _unwrap(self, records: Records) -> Batch:
-        buffer, offsets, lengths, wire_lengths, times, link_types, fcs_bytes = records
+        buffer, offsets, lengths, wire_lengths, times, link_types, fcs_bytes, _ = records
+        origins = _origins(records)
         wire_ends = offsets + np.maximum(wire_lengths, lengths) - fcs_bytes
         ends = np.minimum(offsets + lengths, wire_ends)
         types, starts, tagged = _network_layer(records, ends)
@@ -147,7 +150,8 @@ class Capture:
             self.notes[OTHER_TRAFFIC] += int(other)
         ends = np.minimum(ends[index], wire_ends)
         numbers = index + self.records + 1
-        batch = Batch(buffer, starts, ends - starts, numbers, times[index], ends < wire_ends, parts)
+        cut, origins = ends < wire_ends, origins[index]
+        batch = Batch(buffer, starts, ends - starts, numbers, times[index], cut, parts, origins)
         if len(found) > 1:
             batch = batch[batch.offsets.argsort()]
         self._fit_lengths(batch)
@@ -196,6 +200,18 @@ def declared_lengths(buffer: Array, offsets: Array) -> Array:
 
 def _shorts(buffer: Array, offsets: Array) -> Array:
     return rows_at(buffer, offsets, 2).view(">u2")[:, 0].astype(np.int64)
+
+
+def _origins(records: Records) -> Array:
+    """The interface in the file and, where a cooked header has them, the direction and device."""
+    origins: Array = records.interfaces & 0xFFF
+    for link, direction in _COOKED_DIRECTION.items():
+        chosen = np.flatnonzero(records.link_types == link)
+        at = records.offsets[chosen]
+        origins[chosen] |= (records.buffer[at + direction] == _OUTGOING).astype(np.int64) << 12
+        if link == _COOKED_2:
+            origins[chosen] |= _shorts(records.buffer, at + 6) << 13
+    return origins
 
 
 def _network_layer(records: Records, ends: Array) -> tuple[Array, Array, Array]:

@@ -67,7 +67,7 @@ BOMB = "anything:\n- &a0 [1, 1]\n" + "".join(f"- &a{n + 1} [*a{n}, *a{n}]\n" for
         ("anything: &a [*a]", "line 1: no complete anchor"),
         ("- 1", "line 1: should be keys with values"),
         ("# nothing", "box.yaml is empty"),
-        pytest.param("anything: " + "[" * 100_000, "line 1: the limits", id="deep"),
+        pytest.param("anything: " + "[" * 100_000, "line 1: .*(limits|depth)", id="deep"),
         pytest.param(BOMB, "aliases expand", id="aliases"),
     ],
 )

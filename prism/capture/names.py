@@ -1,0 +1,72 @@
+"""Keys, addresses and values as people read and type them."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from prism.errors import InputError
+from prism.exact.arrays import element_value
+from prism.exact.formats import DTYPES, Array, Format
+from prism.wire.frames import walk_groups
+from prism.wire.layout import KEY
+from prism.wire.train import MIXED, Cargo
+
+_KEY_BITS = (64, 16, 16, 16, 32)
+KeyPattern = tuple[int | None, ...]
+
+
+def key_text(key: bytes) -> str:
+    """Job, group, group generation, operation and operation generation."""
+    return "{}/{}/{}/{}/{}".format(*KEY.unpack(key))
+
+
+def parse_key(text: str) -> KeyPattern:
+    """A key, with None for each field that is `*`, empty or left off the end."""
+    parts = [part.strip() for part in text.split("/")]
+    fits = all(re.fullmatch(r"\*?|[0-9]{1,20}|0[xX][0-9a-fA-F]{1,16}", part) for part in parts)
+    if fits and len(parts) <= len(_KEY_BITS):
+        fields = [int(p, 16 if "x" in p.lower() else 10) if p.strip("*") else None for p in parts]
+        fields += [None] * (len(_KEY_BITS) - len(fields))
+        if all((field or 0) >> bits == 0 for field, bits in zip(fields, _KEY_BITS, strict=True)):
+            return tuple(fields)
+    raise InputError(
+        f"{text!r} is not a key; write JOB/GROUP/GROUP_GENERATION/OPERATION/GENERATION, "
+        "such as 7/1/0/1/0, with * for any"
+    )
+
+
+def key_matches(key: bytes, pattern: KeyPattern) -> bool:
+    return all(want in (None, have) for want, have in zip(pattern, KEY.unpack(key), strict=True))
+
+
+def mac_text(mac: bytes) -> str:
+    return mac.hex(":")
+
+
+def groups_of(cargo: Cargo, kulisch_bits: int) -> Iterator[tuple[int, int, Array]]:
+    """The format, element count and value bytes of each run of one format."""
+    if cargo.format == MIXED:
+        return walk_groups(cargo.payload, cargo.groups, kulisch_bits)
+    return iter([(cargo.format, cargo.count, cargo.payload)])
+
+
+def bits_texts(format: int, count: int, payload: Array) -> list[str]:
+    """Native values as hexadecimal numbers, and Kulisch elements as their bytes in wire order."""
+    rows = payload.reshape(count, -1)
+    ordered = rows if format == Format.KULISCH else rows[:, ::-1]
+    return ordered.tobytes().hex(" ", rows.shape[1]).split()
+
+
+def number_texts(format: int, count: int, payload: Array) -> list[str]:
+    if format != Format.KULISCH:
+        values = payload.view(DTYPES[format])
+        with np.errstate(invalid="ignore"):
+            return list(map(str, values.astype(np.float32) if values.itemsize == 2 else values))
+    from prism.wire.fields import number_text  # loads Scapy
+
+    return [number_text(element_value(row.tobytes())) for row in payload.reshape(count, -1)]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

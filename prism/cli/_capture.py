@@ -1,0 +1,19 @@
+"""Arguments and options that the capture commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+CaptureFile = Annotated[
+    Path,
+    typer.Argument(metavar="FILE", help="A pcap or pcapng file, gzipped or not; - for stdin."),
+]
+KulischBits = Annotated[
+    int | None,
+    typer.Option(min=8, max=4096, help="The Kulisch width of keys whose STAGE is not captured."),
+]
+Mtu = Annotated[
+    int | None,
+    typer.Option(min=576, max=9216, help="The MTU of keys whose STAGE is not captured."),
+]
