@@ -89,7 +89,7 @@ class Stream:
 
     async def read(self, count: int, until_last: bool = False) -> tuple[Words, bool]:
         """`count` words, or fewer if `until_last`, and whether the final one had TLAST."""
-        parts = []
+        parts: list[Words] = []
         last = False
         while count and not (last and until_last):
             while not self.level:

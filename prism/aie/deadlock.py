@@ -88,11 +88,12 @@ def _chain_advice(end: _Edge) -> str:
     if end.holder is None:
         cause = "Nothing is attached to that stream."
     elif end.holder.done:
-        cause = f"{end.holder.name} has finished."
+        cause = f"Nothing more {'goes to' if end.writing else 'comes from'} {end.holder.name}."
     else:
-        cause = f"{end.holder.name} has run all its iterations, so the rates are unequal."
-    if end.holder and not end.holder.done:
-        return f"{cause} Match the buffer sizes and acquire counts, or run more iterations."
+        return (
+            f"{end.holder.name} has run all its iterations, so the rates are unequal. "
+            "Match the buffer sizes and acquire counts, or run more iterations."
+        )
     if end.writing:
         return f"{cause} The output is blocked: read more from it, or run fewer iterations."
     return f"{cause} The input is short: supply more data, or run fewer iterations."

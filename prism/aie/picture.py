@@ -143,7 +143,14 @@ class _Drawing:
         else:
             arriving = port.declared.direction == "input"
             edge, lane = self._side(node, arriving != isinstance(node, Plio), owner)
-        return edge, lane, self._y(node)
+        if not isinstance(node, Kernel) or port.declared.direction is None:
+            return edge, lane, self._y(node)
+        side = node.facing(port.declared.direction)
+        return (
+            edge,
+            lane,
+            self._y(node) + _LINE * (2 * side.index(port) + 1 - len(side)) // (2 * len(side)),
+        )
 
     def _wire(self, net: Net, sink: Port) -> str:
         source = net.source

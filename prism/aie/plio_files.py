@@ -1,6 +1,7 @@
 """The files of AMD's simulators: PLIO text and CSV, one beat a line."""
 
 import csv
+import operator
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,8 +16,8 @@ from prism.files import read_text, replacing
 
 MAX_FILE_BYTES = 1 << 28
 _TIME = re.compile(r"T\s+\d+(\.\d*)?\s*[pnum]s", re.I)
-_COMMAND = re.compile(r"(DATA|STALL)\s*(?::\s*(\d{1,18}))?", re.A)
-_CSV_HEADER = re.compile(r"^[ \t\"]*CMD\b[ \t\"]*(.)?", re.I | re.M)
+_COMMAND = re.compile(r"(DATA|STALL|COMMENT)\s*(?::\s*(\d{1,18}))?", re.A)
+_CSV_HEADER = re.compile(r'^(?:.*[,;\t])?[ "]{0,80}CMD[ "]*(?:[,;\t].*)?$', re.I | re.M)
 
 
 def _scalar_type(dtype: DTypeLike) -> np.dtype[Any]:
@@ -44,7 +45,9 @@ class _Beats:
     def fault(self, line: int, message: str) -> InputError:
         return InputError(f"{self.path}, line {line}: {message}")
 
-    def add(self, line: int, values: list[str], last: bool, may_be_short: bool) -> None:
+    def add(
+        self, line: int, values: list[str], last: bool, may_be_short: bool, repeats: int = 1
+    ) -> None:
         count, size = len(values), self.scalar.itemsize
         if count != self.width and not (may_be_short and 0 < count < self.width):
             raise self.fault(
@@ -54,14 +57,14 @@ class _Beats:
             )
         if count * size % 4:
             raise self.fault(line, f"{count} {self.scalar} values are not whole 32-bit words")
-        self.values += values
-        self.lines += [line] * count
-        if last:
-            self.ends.append(len(self.values) * size // 4)
-
-    def check_room(self, line: int, beats: int) -> None:
-        if len(self.values) * self.scalar.itemsize + beats * self.bits // 8 > 4 * MAX_TRAFFIC_WORDS:
+        start = len(self.values) * size // 4
+        words = count * size // 4
+        if start + repeats * words > MAX_TRAFFIC_WORDS:
             raise self.fault(line, f"the data passes the limit of {MAX_TRAFFIC_WORDS:,} words")
+        self.values += values * repeats
+        self.lines += [line] * (count * repeats)
+        if last:
+            self.ends += range(start + words, start + repeats * words + 1, words)
 
     def traffic(self) -> Traffic:
         values = self._floats() if self.scalar.kind == "f" else self._integers()
@@ -112,7 +115,7 @@ def read_plio(path: str | Path, dtype: DTypeLike = np.int32, bits: int = 32) -> 
     text = read_text(beats.path, MAX_FILE_BYTES)
     if header := _CSV_HEADER.search(text, 0, 1 << 16):
         first_line = text.count("\n", 0, header.start()) + 1
-        delimiter = header[1] if header[1] in (";", ",") else "\t"
+        delimiter = next((mark for mark in ",;" if mark in header[0]), "\t")
         _read_csv(beats, text[header.start() :].rstrip().split("\n"), first_line, delimiter)
     elif beats.path.suffix.lower() == ".csv":
         raise InputError(f"{path} has no header row; start it with `CMD, D, TLAST, TKEEP`")
@@ -136,8 +139,6 @@ def _read_lines(beats: _Beats, lines: list[str]) -> None:
             raise beats.fault(
                 number, f"expected values, a time or one TLAST, not {line.strip()[:40]!r}"
             )
-        if number % 65536 == 0:
-            beats.check_room(number, 0)
     if last:
         raise beats.fault(len(lines), "TLAST marks the next line, and there is none; move it up")
 
@@ -150,7 +151,7 @@ def _rows(
     lines[:] = ["" if line.lstrip(' "')[:7].upper() == "COMMENT" else line for line in lines]
     try:
         for row in reader:
-            cells = [cell.strip() for cell in row]
+            cells = list(map(str.strip, row))
             if any(cells):
                 yield first_line + reader.line_num - 1, cells
     except csv.Error as error:
@@ -172,29 +173,45 @@ def _read_csv(beats: _Beats, lines: list[str], first_line: int, delimiter: str) 
             f"{beats.scalar} on a {beats.bits}-bit PLIO needs {beats.width} D "
             f"column{'s' * (beats.width > 1)}, not {len(data)}",
         )
+    # An absent column reads as the empty cell that pads every row.
+    places = (names.index(name) if name in names else -1 for name in ("CMD", "TLAST", "TKEEP"))
+    controls_of = operator.itemgetter(*places)
+    unnamed = [index for index, name in enumerate(names) if not name]
+    known: dict[tuple[str, str, str], tuple[int, bool, int]] = {}
     for number, cells in rows:
-        command = _COMMAND.fullmatch(cells[0].upper())
-        if not command:
-            raise beats.fault(number, f"{cells[0][:40]!r} is none of DATA:n, STALL:n and COMMENT")
-        if command[1] == "STALL":
+        surplus = cells[len(names) :]
+        cells += [""] * max(1, len(names) + 1 - len(cells))
+        if (controls := controls_of(cells)) not in known:
+            known[controls] = _parse_controls(beats, number, *controls)
+        repeats, last, kept = known[controls]
+        if not repeats:
             continue
-        cells += [""] * (len(names) - len(cells))
-        row = dict(zip(names, cells, strict=False))
-        if any(cells[len(names) :]) or row.get(""):
+        if any(surplus) or (unnamed and any(cells[index] for index in unnamed)):
             raise beats.fault(number, "the row has more values than the header has columns")
-        if row.get("TLAST", "") not in ("", "0", "1"):
-            raise beats.fault(number, f"TLAST is 0 or 1, not {row['TLAST'][:40]!r}")
-        last = row.get("TLAST") == "1"
-        values = [cells[index] for index in data]
-        if last:
-            del values[_kept_values(beats, number, row.get("TKEEP") or "-1") :]
-        elif number == first_line + len(lines) - 1:  # The data may stop inside the final beat.
-            while values and not values[-1]:
+        values = [cells[index] for index in data[:kept]]
+        if not last and number == first_line + len(lines) - 1:
+            while values and not values[-1]:  # The data may stop inside the final beat.
                 values.pop()
-        repeats = int(command[2] or 1)
-        beats.check_room(number, repeats)
-        for _ in range(repeats):
-            beats.add(number, values, last, True)
+        beats.add(number, values, last, True, repeats)
+
+
+def _parse_controls(
+    beats: _Beats, line: int, command: str, tlast: str, tkeep: str
+) -> tuple[int, bool, int]:
+    """How often a row's beat is sent, whether it is the last, and how many values it keeps."""
+    match = _COMMAND.fullmatch(command.upper())
+    if not match:
+        raise beats.fault(line, f"{command[:40]!r} is none of DATA:n, STALL:n and COMMENT")
+    if match[1] != "DATA":
+        return 0, False, 0
+    if tlast not in ("", "0", "1"):
+        raise beats.fault(line, f"TLAST is 0 or 1, not {tlast[:40]!r}")
+    last = tlast == "1"
+    return (
+        int(match[2] or 1),
+        last,
+        _kept_values(beats, line, tkeep or "-1") if last else beats.width,
+    )
 
 
 def _kept_values(beats: _Beats, line: int, text: str) -> int:

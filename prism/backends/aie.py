@@ -9,7 +9,7 @@ from prism.exact import Accumulator, Sum, Values
 
 MERGE_SEED_VARIABLE = "PRISM_AIE_MERGE_SEED"
 # IDs that differ from the branch indices and from port to port, as a compiler may assign them.
-ID_SEED = 1
+ID_SEED = 4
 
 
 class AieBackend:

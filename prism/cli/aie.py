@@ -167,7 +167,10 @@ def run(
     outputs = match_files(loaded, "output", output or []) if iterations or output else {}
     emulator.init()
     for plio, path in inputs.items():
-        emulator.feed(plio.name, read_plio(path, plio.dtype, plio.bits))
+        traffic = read_plio(path, plio.dtype, plio.bits)
+        if not len(traffic.words) and iterations == -1:
+            raise InputError(f"{path} holds no data; if that is meant, give --iterations")
+        emulator.feed(plio.name, traffic)
     with _outputs(emulator, list(outputs.values()), picture, write_packet_ids, stats) as scratch:
         emulator.run(iterations)
         emulator.end()

@@ -202,6 +202,7 @@ def test_particle_files_as_people_save_them(tmp_path, text):
         ("x,y,z,vx,vy,vz,mass\n", "has no column m;"),
         ("x,y,z,vx,vy,vz,m,x\n", "two columns are called x"),
         ("x,y,z,vx,vy,vz,m\n", "no particles"),
+        ("x,y,z,vx,vy,vz,m\n#N/A,2,3,4,5,6,7\n", "line 2: x is '#N/A'"),
         ("x,y,z,vx,vy,vz,m\n1,2,3\n", "line 2: 3 values under 7"),
         ("x,y,z,vx,vy,vz,m\n1,5,2,3,4,5,6,7\n", "line 2: 8 values under 7"),
         ("x,y,z,vx,vy,vz,m\n1,2,3,nan,5,6,7\n", "line 2: vx is 'nan'"),

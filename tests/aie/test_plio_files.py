@@ -59,6 +59,7 @@ def test_round_trip(tmp_path_factory, runs, tail, dtype, bits, name, mhz):
     "text",
     [
         "7\n7\n4294967295\nTLAST\n16\n",
+        "D\tCMD\tTLAST\n7\tDATA:2\nhello\tCOMMENT\n-1\tDATA\n16\tDATA\t1\n",
         "\ufeff 7\r\n\r\n+7\t\r\nT 1.5 us\r\n-1\r\ntlast\r\n0x10",
         'CMD, D, TLAST, TKEEP\nDATA:2, 7, 0, -1\nSTALL:4\nCOMMENT, 5" disc, x\n'
         "DATA, -1\nDATA,16,1,0xF",

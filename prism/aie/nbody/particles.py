@@ -45,9 +45,11 @@ def read_particles(path: str | Path) -> Array:
     try:
         for cells in reader:
             number = skipped + reader.line_num
-            if not "".join(cells).strip() or cells[0].startswith("#"):
+            short = len(cells) <= max(places)
+            # A whole row that starts with a spreadsheet's #N/A is no comment.
+            if not "".join(cells).strip() or cells[0].startswith("#" if short else "# "):
                 continue
-            if len(cells) <= max(places) or "".join(cells[len(names) :]).strip():
+            if short or "".join(cells[len(names) :]).strip():
                 raise InputError(
                     f"{path}, line {number}: {len(cells)} values under {len(names)} column names"
                 )
