@@ -1,0 +1,1 @@
+"""Members as running services, the launcher that starts them, and the ranks' interface."""

@@ -16,7 +16,7 @@ import numpy as np
 from prism.exact import environment
 from prism.exact.environment import DefaultEnvironment
 from prism.exact.formats import DTYPES, Array, Format, value_bytes
-from prism.exact.kulisch import FLOAT_LIMBS, Kulisch, Values, limb_unit
+from prism.exact.kulisch import FLOAT_LIMBS, Kulisch, Values, concatenate, limb_unit
 from prism.exact.rounding import bits_of, round_into
 
 BLOCK_LANES = 16384  # the float64 planes of one block stay in the second-level cache
@@ -71,6 +71,12 @@ class Sum:
                 for lanes, exact in _through_limbs(terms, lower, upper):
                     out[block][lanes] = exact.to_odd_floats()
         return out
+
+    def to_kulisch(self) -> Kulisch:
+        """The sum as one term of a later sum."""
+        starts = range(0, self.lanes or 1, _LIMB_LANES)
+        blocks = [Kulisch.total([t[at : at + _LIMB_LANES] for t in self.terms]) for at in starts]
+        return Kulisch.total([concatenate(blocks)])
 
     def to_elements(self, bits: int, out: Array | None = None) -> Array:
         """The sum as Kulisch elements in their wire form, one row a lane."""

@@ -39,7 +39,7 @@ class Ticket(NamedTuple):
     # If so, the rank reports its result at once, and the call ends on the manager's `Complete`.
     confirmed: bool
     first: int  # the part of the vector that this operation covers
-    count: int
+    length: int
 
 
 # From a rank.
@@ -137,7 +137,7 @@ class Fail(NamedTuple):
     def error(self) -> PrismError:
         kind: Any = getattr(errors, self.kind, None)
         known = isinstance(kind, type) and issubclass(kind, OperationError | errors.InputError)
-        return (kind if known else OperationError)(self.text)  # type: ignore[no-any-return]
+        return (kind if known else OperationError)(self.text)
 
 
 # Between the manager and a switch, and for an inquiry also a rank.
@@ -157,6 +157,19 @@ class Fault(NamedTuple):
 class Inquire(NamedTuple):
     number: int
     key: str
+
+
+class Request(NamedTuple):
+    """For a switch's service, not its state machine. The argument and the answer are JSON."""
+
+    number: int
+    verb: str
+    argument: str
+
+
+class Reply(NamedTuple):
+    number: int
+    answer: str
 
 
 class Testify(NamedTuple):
@@ -184,4 +197,6 @@ Message: TypeAlias = (
     | Fault
     | Inquire
     | Testify
+    | Request
+    | Reply
 )

@@ -1,11 +1,13 @@
-"""What a switch can do and how it behaves on the wire, as data. Hardware builds are in `hardware`."""
+"""What a switch can do and how it behaves on the wire, as data. See also `hardware`."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from itertools import product
+from typing import Any
 
 from prism.exact.formats import KULISCH_BITS, NATIVE_FORMATS, Accumulator, Format
 from prism.wire.codes import MOST_ELEMENTS, MTU_MASKS, CapabilityFlag
+from prism.wire.context import tuple_of
 from prism.wire.layout import CapabilityRecord
 
 Tuple = tuple[int, int, int, int]  # rank format, accumulator, partial policy, output policy
@@ -44,15 +46,26 @@ class Profile:
     lease: float = 30.0  # seconds that a context outlives the last word about it
     answers_every_frame: bool = False  # for senders that release only the frame that is named
 
-    def catalog(self, accumulators: Iterable[int] = Accumulator) -> list[CapabilityRecord]:
+    def catalog(self) -> list[CapabilityRecord]:
         mtus = sum(MTU_MASKS.get(mtu, 0) for mtu in self.mtus)
         limits = (
             *(self.maximum_terms, self.maximum_elements, self.maximum_kulisch_bits, mtus),
             *(self.window_intervals, self.window_intervals, self.window_bytes),
             *(self.maximum_children, self.maximum_bindings, self.flags),
         )
-        offered = set(accumulators)
-        return [CapabilityRecord(*each, *limits) for each in self.tuples if each[1] in offered]
+        return [CapabilityRecord(*each, *limits) for each in self.tuples]
+
+    @staticmethod
+    def from_catalog(records: Sequence[CapabilityRecord]) -> "Profile":
+        """The limits that hold for every tuple of a node's capability pages."""
+        least = CapabilityRecord._make(map(min, zip(*records, strict=True)))
+        mtus = [mtu for mtu, bit in MTU_MASKS.items() if all(r.mtus & bit for r in records)]
+        mtus += [mtu for mtu, outer in TUNNEL_MTUS.items() if outer in mtus]
+        limits: dict[str, Any] = {
+            f.name: getattr(least, f.name) for f in fields(Profile) if f.name in least._fields
+        }
+        limits.update(tuples=tuple(map(tuple_of, records)), mtus=tuple(mtus))
+        return Profile(**limits)
 
 
 SOFTWARE = Profile()

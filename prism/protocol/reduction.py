@@ -100,6 +100,10 @@ class Reduction:
         parent = context.parent
         self._up = parent and self._sender(parent, Opcode.DATA, 0)
         self._results = self._receiver(parent, Opcode.RESULT) if parent and parent.flags else None
+        self._streams: list[Sender | Receiver] = [
+            *self._senders.values(),
+            *self._receivers.values(),
+        ]
         self._outputs = [self._up] if self._up else [sender for sender, _ in self._down]
 
     def _hop(self, binding: BindingRecord) -> Hop:
@@ -117,11 +121,10 @@ class Reduction:
 
     def _sender(self, binding: BindingRecord, opcode: int, first_id: int) -> Sender:
         shared, window = self._shared, self._blueprint.window
-        sender = self._senders[binding.local_endpoint] = Sender(
-            *(outgoing_route(binding, shared.station.mac, opcode, self.key), self._hop(binding)),
-            *(window.frames, window.mtu, shared.round_trip(binding.peer_mac), shared.counts),
-            first_id,
-        )
+        route = outgoing_route(binding, shared.station.mac, opcode, self.key)
+        hop, round_trip = self._hop(binding), shared.round_trip(binding.peer_mac)
+        sender = Sender(route, hop, window.frames, window.mtu, round_trip, shared.counts, first_id)
+        self._senders[binding.local_endpoint] = sender
         return sender
 
     @property
@@ -198,7 +201,7 @@ class Reduction:
         outbox, deadline = self._shared.outbox, now if more else NEVER
         for sender, source in self._down:
             sender.hop = source.hop
-        for stream in (*self._senders.values(), *self._receivers.values()):
+        for stream in self._streams:
             stream.poll(now, outbox)
             if stream.deadline < deadline:
                 deadline = stream.deadline

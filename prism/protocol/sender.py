@@ -43,15 +43,17 @@ class RoundTrip:
 class FrameLog:
     """Consecutive cargo, which maps between element positions and frame indices."""
 
-    __slots__ = ("entries", "total")
+    __slots__ = ("end", "entries", "start", "total")
 
     def __init__(self) -> None:
         self.entries: deque[tuple[int, int, Cargo]] = deque()  # first index, end index, cargo
         self.total = 0
+        self.start = self.end = 0  # the positions that the entries span
 
     def append(self, cargo: Cargo) -> None:
         start = self.total
         self.total += cargo.frames
+        self.end = cargo.first + cargo.count
         self.entries.append((start, self.total, cargo))
 
     def frames_below(self, position: int, partly: bool = False) -> int:
@@ -65,7 +67,7 @@ class FrameLog:
     def forget_below(self, index: int) -> None:
         entries = self.entries
         while entries and entries[0][1] <= index:
-            entries.popleft()
+            self.start = entries.popleft()[2].end
 
     def between(self, low: int, high: int) -> Iterator[tuple[int, Cargo]]:
         for start, end, cargo in self.entries:
@@ -138,15 +140,12 @@ class Sender:
     def receive(self, progress: ProgressFrame, now: float, outbox: Outbox) -> None:
         header = progress.header
         named = header.packet_id - self.first_id
+        if not self.log.start <= header.cumulative_element <= self.log.end:
+            return  # overtaken by a later answer, or about frames that were never sent
         below = self.log.frames_below(header.cumulative_element)
-        if below > self.sent + 1:  # only a probe is ever ahead of `sent`
-            return
-        # For a watermark behind what the log still holds, `below` would overstate the limit.
-        entries = self.log.entries
-        is_current = not entries or header.cumulative_element >= entries[0][2].first
         limit = below + min(header.credit_intervals, header.credit_bytes // self._frame_bytes)
         refused = header.status in _REFUSED and named >= max(below, self.acked)
-        if is_current and (limit > self.limit or self._guessed or refused):
+        if limit > self.limit or self._guessed or refused:
             if limit > self.limit:
                 self._timeouts, self.deadline = 0, NEVER
             self.limit, self._guessed = limit, False

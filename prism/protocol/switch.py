@@ -67,7 +67,7 @@ class Switch(Machine):
         self._completed_at = self._sweep_at = NEVER
         self._admit = lru_cache(256)(self._judge)
 
-    def handle(self, message: Message) -> None:
+    def handle(self, message: Message, now: float) -> None:
         if isinstance(message, Parent):
             self._shared.addresses[bytes.fromhex(message.mac)] = message.address
         elif isinstance(message, Inquire):
@@ -75,8 +75,9 @@ class Switch(Machine):
             streams = installed.reduction.streams() if installed and installed.reduction else ()
             self.messages.append(Testify(message.number, streams, 0))
 
-    def clear(self) -> None:
-        """Forgets every context, as when the manager that installed them is gone."""
+    def disconnect(self) -> None:
+        """The channel to the manager has closed, which voids every key that it issued."""
+        self.messages.clear()
         for key in list(self.contexts):
             self._remove(key)
 
@@ -218,7 +219,7 @@ class Switch(Machine):
 
     def _judge(self, body: bytes) -> tuple[int, Blueprint | None]:
         status, _, context = admit(body, self.station)
-        return status, context and Blueprint(context, self._shared)
+        return status, Blueprint(context, self._shared) if context else None
 
     def _stage(
         self, key: bytes, family: Family, generation: Generation, body: bytes, hop: Hop, now: float

@@ -1,0 +1,234 @@
+"""From the arguments that users give to a `Call`, and from its end to what they get back."""
+
+import math
+import operator
+from collections.abc import Container, Iterable, Sequence
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+
+from prism.errors import InputError
+from prism.exact import Accumulator, Array, Format, Kulisch, Sum, Values
+from prism.exact.arrays import flat_term, flat_terms, require_float32
+from prism.exact.formats import (
+    DTYPES,
+    KULISCH_BITS,
+    accumulator_named,
+    common_format,
+    format_of,
+    result_format,
+    type_name,
+)
+from prism.protocol.messages import Signature
+from prism.protocol.transfer import Call
+
+_LOOSE_TERMS = 16  # terms are cheaper as they are, until there are this many
+_EXACT = int(Accumulator.KULISCH_FIXED)
+_UNUSABLE = Signature(None, Format.FP32, 1, None, None, _EXACT, None, None)
+
+
+class Options(TypedDict, total=False):
+    """Choices that every rank of a call must make alike."""
+
+    accumulator: str | Accumulator  # "kulisch_fixed", or the inexact "fp32_arrival"
+    partial: str | Format | None  # how sums travel between switches: "kulisch", "auto" or "fp32"
+    kulisch_bits: int | None
+
+
+class PartialSum:
+    """The exact sum of any number of terms of one shape, in memory that does not grow with them."""
+
+    def __init__(self) -> None:
+        self.shape: tuple[int, ...] | None = None
+        self.count = 0
+        self.formats: set[Format] = set()
+        self.terms: list[Values] = []
+
+    def add(self, array: Any) -> None:
+        """Takes the array's values as they are now."""
+        self._take(array, copy=True)
+
+    def _take(self, array: Any, copy: bool) -> None:
+        term, shape = flat_term(array, f"term {self.count}")
+        if self.shape not in (None, shape):
+            raise InputError(f"term {self.count} has shape {shape}, but term 0 has {self.shape}")
+        self.shape, self.count = shape, self.count + 1
+        self.formats.add(format_of(term.dtype))
+        self.terms.append(term.copy() if copy else term)
+        if len(self.terms) > _LOOSE_TERMS:
+            self.terms = [Sum(self.terms).to_kulisch()]
+
+
+class Request:
+    """Unusable arguments give a call that fails on every rank, so that the ranks stay in step."""
+
+    def __init__(self, ranks: Container[int]) -> None:
+        self._ranks = ranks
+        self._out: Array | None = None
+        self.call = Call(_UNUSABLE, ())
+
+    def of_array(
+        self, array: Any, root: Any, dtype: Any, out: Any, timeout: Any, options: Options
+    ) -> "Request":
+        try:
+            term, shape = flat_term(array)
+            format = format_of(term.dtype)
+            self._build([term], 1, shape, {format}, root, dtype, out, timeout, options)
+        except InputError as error:
+            self.call.error = error
+        return self
+
+    def of_terms(
+        self,
+        terms: Iterable[Any] | PartialSum,
+        dtype: Any,
+        out: Any,
+        timeout: Any,
+        options: Options,
+    ) -> "Request":
+        try:
+            total = terms if isinstance(terms, PartialSum) else _collect(terms)
+            shape = getattr(out, "shape", None) if total.shape is None else total.shape
+            self._build(
+                total.terms, total.count, shape, total.formats, None, dtype, out, timeout, options
+            )
+        except InputError as error:
+            self.call.error = error
+        return self
+
+    def result(self) -> Array | None:
+        if self.call.error:
+            raise self.call.error
+        result, out = self.call.result, self._out
+        if out is None or result is None:
+            return result
+        if not _is_plain(out):
+            out[...] = result
+        return out
+
+    def _build(
+        self,
+        terms: Sequence[Values],
+        count: int,
+        shape: tuple[int, ...] | None,
+        formats: set[Format],
+        root: Any,
+        dtype: Any,
+        out: Any,
+        timeout: Any,
+        options: Options,
+    ) -> None:
+        output = common_format(formats) if formats else None
+        if dtype is not None:
+            output = result_format(dtype)
+        if out is not None:
+            output = _check_out(out, shape, None if dtype is None else output)
+        if root is not None and (root := _integer(root, "root")) not in self._ranks:
+            raise InputError(f"the root is {root}, but the group has no such rank")
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise InputError(
+                f"the timeout is {timeout!r}, but must be a positive number of seconds"
+            )
+        accumulator, partial, bits = _check_options(**options) if options else (_EXACT, None, None)
+        if accumulator != _EXACT:
+            require_float32(formats)
+            if count != 1:
+                raise InputError("fp32_arrival takes exactly one term from each rank")
+        format = next(iter(formats)) if count == 1 else Format.KULISCH
+        signature = Signature(shape, format, count or 1, output, root, accumulator, partial, bits)
+        call = self.call = Call(signature, terms, timeout=timeout)
+        self._out = out
+        if out is not None and _is_plain(out):
+            call.out = np.asarray(out).reshape(-1)
+            call.terms = [self._apart_from_out(term, call.out) for term in terms]
+
+    def _apart_from_out(self, term: Values, out: Array) -> Values:
+        """A result may overwrite a term only lane for lane."""
+        if isinstance(term, Kulisch) or not np.may_share_memory(term, out):
+            return term
+        if term.itemsize == out.itemsize and term.ctypes.data == out.ctypes.data:
+            self.call.in_place = True
+            return term
+        return term.copy()
+
+
+def _collect(terms: Iterable[Any]) -> PartialSum:
+    if not isinstance(terms, Iterable):
+        raise InputError(f"expected a list of arrays, not {type(terms).__name__}")
+    total = PartialSum()
+    for term in terms:
+        # A generator may hand over the same buffer again.
+        total._take(term, copy=not isinstance(terms, Sequence | np.ndarray))
+    return total
+
+
+def _is_plain(out: Array) -> bool:
+    return out.flags.c_contiguous and out.dtype.isnative
+
+
+def _integer(value: Any, name: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise InputError(f"{name} is {value!r}, but must be an integer") from None
+
+
+def _check_out(out: Any, shape: tuple[int, ...] | None, output: Format | None) -> Format:
+    if not isinstance(out, np.ndarray) or not out.flags.writeable:
+        raise InputError("out must be a writable NumPy array")
+    if out.shape != shape:
+        raise InputError(f"out has shape {out.shape}, but the input has {shape}")
+    format = format_of(out.dtype, "out")
+    if output not in (None, format):
+        raise InputError(f"out is {out.dtype.name}, but dtype is {type_name(output or 0)}")
+    return format
+
+
+def _check_options(
+    accumulator: str | Accumulator = Accumulator.KULISCH_FIXED,
+    partial: str | Format | None = None,
+    kulisch_bits: int | None = None,
+    **unknown: Any,
+) -> tuple[int, int | None, int | None]:
+    if unknown:
+        raise InputError(f"there is no option {min(unknown)!r}")
+    policy = accumulator_named(accumulator)
+    allowed = (Format.KULISCH if policy == _EXACT else Format.FP32, Format.AUTO)
+    names = {type_name(each): each for each in allowed} | {e.name.lower(): e for e in allowed}
+    chosen = partial if isinstance(partial, Format | None) else names.get(str(partial).lower(), 0)
+    if chosen not in (None, *allowed):
+        raise InputError(
+            f"partials under {policy.name.lower()} are {allowed[0].name.lower()} or auto, "
+            f"not {partial}"
+        )
+    bits = None if kulisch_bits is None else _integer(kulisch_bits, "kulisch_bits")
+    if bits is not None and bits not in KULISCH_BITS:
+        raise InputError(f"kulisch_bits is {bits}, but must be from 8 to 4096")
+    return policy, chosen, bits
+
+
+def one_for_each_rank(
+    arrays: Iterable[Any],
+    ranks: int,
+    root: Any,
+    dtype: Any,
+    timeout: Any,
+    **options: Unpack[Options],
+) -> list[Request]:
+    """The requests of a process that plays every rank. Raises at once for unusable arguments."""
+    terms, shape = flat_terms(arrays)
+    if len(terms) != ranks:
+        raise InputError(f"the tree has {ranks} ranks, but there are {len(terms)} arrays")
+    formats = {format_of(term.dtype) for term in terms}
+    output = common_format(formats) if dtype is None else result_format(dtype)
+    requests = [
+        Request(range(ranks)).of_array(term.reshape(shape), root, output, None, timeout, options)
+        for term in terms
+    ]
+    # All get the same bits, so one array serves them all.
+    shared = np.empty(math.prod(shape), DTYPES[output]) if output in DTYPES else None
+    for request in requests:
+        if request.call.error:
+            raise request.call.error
+        request.call.out = shared
+    return requests

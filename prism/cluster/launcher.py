@@ -1,0 +1,130 @@
+"""Starts a cluster's manager and switches as processes on this host, and stops them."""
+
+import http.client
+import json
+import os
+import pickle
+import socket
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import prism
+from prism.cluster.channel import Address
+from prism.cluster.child import Job
+from prism.cluster.spec import ClusterSpec
+from prism.errors import InputError, LinkError, MemberLostError
+
+MOST_PROCESSES = 256
+_START_TIMEOUT = 60.0
+_SETTLE_TIMEOUT = 2.0
+# Children run this very copy of the package, wherever the launcher found it.
+_PROGRAM = "import sys; sys.path.append(sys.argv[1]); from prism.cluster.child import main; main()"
+_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # Otherwise glibc gives each batch's arrays back to the kernel, and faults them in again.
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+}
+
+
+class Launcher:
+    def __init__(self, spec: ClusterSpec, capture: Path | None = None) -> None:
+        if len(spec.switches) >= MOST_PROCESSES:
+            raise InputError(
+                f"the tree has {len(spec.switches):,} switches, past the limit of "
+                f"{MOST_PROCESSES} processes; use the sim link"
+            )
+        self.spec, self._capture = spec, capture
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self.address = Address("127.0.0.1", 0, None)
+
+    def start(self) -> None:
+        try:
+            for name in ("manager", *self.spec.switches):
+                self.spawn(name)
+            self.wait_until_ready()
+        except BaseException:
+            self.stop()
+            raise
+
+    def spawn(self, name: str) -> None:
+        """Starts one member, in place of an earlier process of that name."""
+        self._end(name)
+        if name != "manager":
+            self._spawn(name, ())
+            return
+        # Listening starts here, so that members which come up first simply wait in the backlog.
+        with socket.create_server(self.address[:2], backlog=1024) as listener:
+            self.address = self.address._replace(port=listener.getsockname()[1])
+            self._spawn(name, (listener.fileno(),))
+
+    def wait_until_ready(self) -> None:
+        deadline = time.monotonic() + _START_TIMEOUT + len(self.processes)
+        while time.monotonic() < deadline:
+            self.check()
+            with suppress(LinkError):
+                if self.get("/health", timeout=1)["ready"]:
+                    return
+            time.sleep(0.005)
+        raise LinkError("the switches did not all answer the manager in time")
+
+    def check(self) -> None:
+        """Raises if a process has ended, with its own last words."""
+        for name, process in self.processes.items():
+            if process.poll() is not None and process.stdout:
+                cause = process.stdout.read().decode() or f"exit status {process.returncode}"
+                subject = "the manager" if name == "manager" else f"switch {name}"
+                raise MemberLostError(f"{subject} stopped: {cause}")
+
+    def get(self, path: str, timeout: float = 5.0) -> Any:
+        address = self.address
+        try:
+            with closing(http.client.HTTPConnection(*address[:2], timeout=timeout)) as connection:
+                connection.request("GET", path, headers=address.headers)
+                return json.load(connection.getresponse())
+        except (OSError, http.client.HTTPException):
+            raise LinkError(f"the manager at {address} does not answer") from None
+
+    def settle(self) -> None:
+        """Gives the manager time to release the last operation, so that a capture is whole."""
+        deadline = time.monotonic() + _SETTLE_TIMEOUT
+        with suppress(LinkError):
+            while time.monotonic() < deadline and self.get("/health", 0.5)["installed"]:
+                time.sleep(0.002)
+
+    def stop(self) -> None:
+        for process in self.processes.values():
+            if process.stdin:
+                with suppress(OSError):
+                    process.stdin.write(b"\n")  # a forked copy of us may hold the pipe open
+                    process.stdin.close()
+        deadline = time.monotonic() + 1
+        for name, process in list(self.processes.items()):
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(max(0, deadline - time.monotonic()))
+            self._end(name)
+
+    def _spawn(self, name: str, descriptors: tuple[int, ...]) -> None:
+        package_home = str(Path(prism.__file__).parent.parent)
+        process = self.processes[name] = subprocess.Popen(
+            [sys.executable, "-P", "-c", _PROGRAM, package_home, f"prism:{name}"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            pass_fds=descriptors,
+            env=_ENVIRONMENT | dict(os.environ),
+            process_group=0,  # Ctrl-C is for the launcher, which stops them in order
+        )
+        assert process.stdin is not None
+        job = Job(self.spec, name, self.address, next(iter(descriptors), -1), self._capture)
+        with suppress(BrokenPipeError):
+            pickle.dump(job, process.stdin)
+            process.stdin.flush()
+
+    def _end(self, name: str) -> None:
+        if process := self.processes.pop(name, None):
+            with suppress(OSError), process:
+                process.kill()

@@ -1,0 +1,133 @@
+"""The description of a cluster, from which every member is set up."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from prism.backends import check_backend, create_backend
+from prism.errors import InputError
+from prism.links import REAL_LINKS, Link
+from prism.links.faults import NO_FAULTS, Faults
+from prism.links.tap import Tap
+from prism.protocol.admission import Station
+from prism.protocol.hardware import parse_profile
+from prism.protocol.machine import Hop
+from prism.protocol.planner import Settings, Site
+from prism.protocol.profile import SOFTWARE
+from prism.protocol.switch import Switch
+from prism.protocol.tree import Node, parse_tree
+from prism.wire.codes import MANAGER_MAC, MTUS, NODE_MAC, mac_bytes
+from prism.wire.packing import new_bytes
+
+DEFAULT_LINK = "shm" if sys.platform == "linux" else "udp"
+
+
+def rank_mac(rank: int) -> bytes:
+    """A rank's address on links that have none of their own: 02:00:00:00:00:0a for rank 0."""
+    return (0x02_00_00_00_00_0A + rank).to_bytes(6)
+
+
+def switch_mac(index: int) -> bytes:
+    """The default address of a switch, by its place in `Node.walk`."""
+    return (int.from_bytes(mac_bytes(NODE_MAC)) + (index and 0x100 + index)).to_bytes(6)
+
+
+@dataclass(frozen=True)
+class SwitchSpec:
+    mac: bytes
+    backend: str = "numpy"
+    profile: str = "software"
+    listen: str = ""  # in the link's notation; by default any free address
+    ports: Mapping[str, int] = field(default_factory=dict)  # as in `Site`
+    faults: Faults = NO_FAULTS
+
+    def __post_init__(self) -> None:
+        check_backend(self.backend)
+        parse_profile(self.profile)
+
+
+@dataclass(frozen=True)
+class ClusterSpec:
+    tree: Node
+    switches: Mapping[str, SwitchSpec]
+    link: str = DEFAULT_LINK
+    mtu: int | None = None
+    window_frames: int | None = None
+    seed: int = 0  # for faults, and on the sim link for everything
+    manager_mac: bytes = mac_bytes(MANAGER_MAC)
+
+    def __post_init__(self) -> None:
+        if self.link not in (*REAL_LINKS, "sim"):
+            raise InputError(
+                f"there is no link {self.link!r}: choose {', '.join(REAL_LINKS)} or sim"
+            )
+        if self.mtu is not None and self.mtu not in SOFTWARE.mtus:
+            choices = ", ".join(map(str, sorted(SOFTWARE.mtus)))
+            raise InputError(f"the MTU is {self.mtu}, but must be one of {choices}")
+        if self.seed < 0:
+            raise InputError(f"the seed is {self.seed}, but cannot be negative")
+        for switch in self.switches.values():
+            for partition in switch.faults.partitions:
+                if partition.member not in self.macs:
+                    raise InputError(
+                        f"cannot cut off {partition.member!r}: name the manager, a rank as in "
+                        f"rank0, or a switch ({', '.join(self.switches)})"
+                    )
+
+    @staticmethod
+    def uniform(
+        tree: str | int | Node,
+        link: str = DEFAULT_LINK,
+        backend: str | Mapping[str, str] = "numpy",
+        profile: str = "software",
+        faults: Faults = NO_FAULTS,
+        mtu: int | None = None,
+        window_frames: int | None = None,
+        seed: int = 0,
+    ) -> "ClusterSpec":
+        """Switches that are all alike, but for a back end given by switch name."""
+        root = tree if isinstance(tree, Node) else parse_tree(tree)
+        names = [node.name for node, _ in root.walk()]
+        backends = dict.fromkeys(names, backend) if isinstance(backend, str) else backend
+        if strangers := backends.keys() - set(names):
+            raise InputError(
+                f"the tree has no switch {min(strangers)!r}: it has {', '.join(names)}"
+            )
+        switches = {
+            name: SwitchSpec(switch_mac(index), backends.get(name, "numpy"), profile, faults=faults)
+            for index, name in enumerate(names)
+        }
+        return ClusterSpec(root, switches, link, mtu, window_frames, seed)
+
+    @cached_property
+    def macs(self) -> dict[str, bytes]:
+        """Every member's address, by name."""
+        ranks = {f"rank{rank}": rank_mac(rank) for rank in self.tree.ranks}
+        return {"manager": self.manager_mac, **ranks} | {n: s.mac for n, s in self.switches.items()}
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(self.manager_mac, self.mtu, self.window_frames)
+
+    def create_switch(self, name: str, link: Link | None = None) -> Switch:
+        spec = self.switches[name]
+        profile = parse_profile(spec.profile)
+        # With no link, or one without ports of its own, every port of the build is the one way in.
+        mtus: Sequence[int] = link.port_mtus if link else (MTUS[-1],)
+        station = Station(
+            *(profile, spec.mac, self.manager_mac, spec.ports.get("manager", 0)),
+            [*mtus, *[mtus[-1]] * (profile.ports or 0)][: profile.ports],
+        )
+        return Switch(station, create_backend(spec.backend), link.allocate if link else new_bytes)
+
+    def create_tap(self, name: str) -> Tap:
+        tapped = frozenset(switch.mac for switch in self.switches.values())
+        tap = Tap(self.macs, tapped, (self.seed, list(self.switches).index(name)))
+        tap.set_faults(self.switches[name].faults)
+        return tap
+
+    def site(self, name: str, address: str | None, mtu: int, buffer_bytes: int) -> Site:
+        spec = self.switches[name]
+        hop, profile = Hop(0, address), parse_profile(spec.profile)
+        return Site(spec.mac, hop, mtu, buffer_bytes, spec.ports, profile)

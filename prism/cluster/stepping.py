@@ -1,0 +1,46 @@
+"""One turn of a state machine between its link and its tap, for real and simulated links alike."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from prism.links.tap import Tap
+from prism.protocol.machine import Machine, Outbox
+from prism.protocol.switch import Switch
+
+
+def step(
+    machine: Machine, tap: Tap | None, arrivals: Outbox, send: Callable[[Outbox], None], now: float
+) -> float:
+    """Consumes `arrivals`, sends all that is due, and gives the next deadline."""
+    late: Outbox = []
+    if tap:
+        passed = tap.carry(arrivals, True, now)
+        if now >= tap.deadline:
+            delayed, late = tap.due(now)
+            passed = delayed + passed
+        arrivals[:] = passed
+        del passed
+    # One at a time, so that each parcel's memory can go back to its owner with this turn's answer.
+    arrivals.reverse()
+    while arrivals:
+        machine.receive(*arrivals.pop(), now)
+    machine.poll(now)
+    if machine.outbox or late:
+        send(late + tap.carry(machine.outbox, False, now) if tap else machine.outbox)
+        machine.outbox.clear()
+    return min(machine.deadline, tap.deadline) if tap else machine.deadline
+
+
+def switch_report(switch: Switch, tap: Tap, link_drops: Mapping[str, int]) -> dict[str, Any]:
+    """A switch's counters, as JSON data."""
+    return {
+        "contexts": len(switch.contexts),
+        "counts": dict(switch.counts),
+        "drops": {**switch.drops, **link_drops},
+        "faults": dict(tap.injector.counts) if tap.injector else {},
+        "backend": dict(switch.backend.counters()),
+        "traffic": [
+            {"from": source.hex(":"), "to": destination.hex(":"), "frames": frames, "bytes": size}
+            for (destination, source), (frames, size) in tap.traffic.items()
+        ],
+    }
