@@ -93,7 +93,7 @@ def _least_energies(count: int) -> Energies:
         splits += offsets[1:size]
         energy[size, 1:size] = splits.min(axis=0, initial=_NO_TREE)
         energy[size, size:] = size - 1
-    return energy[count].copy()
+    return np.array(energy[count], np.int32)
 
 
 @lru_cache(maxsize=256)

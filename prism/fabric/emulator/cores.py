@@ -89,6 +89,7 @@ class Cores(Table):
         self._arbiters = Arbiters(grid.size)
         self._memory = _Memory()
         self._starts: list[_Start] = []
+        self._finished: list[int] = []
         self._threads_at: Counter[int] = Counter()
         self.threads: list[Thread] = []
         self.sleepers: list[tuple[int, int]] = []
@@ -125,6 +126,9 @@ class Cores(Table):
                 assert isinstance(operation, Resume)
                 if not self._resume(row, operation, cycle):
                     self._continue(row, None, cycle)
+        finished, self._finished = self._finished, []
+        for row in finished:
+            self._finish(row, cycle)
         while self.sleepers and self.sleepers[0][0] <= cycle:
             self._continue(heapq.heappop(self.sleepers)[1], None, cycle)
         if self._starts:
@@ -243,8 +247,7 @@ class Cores(Table):
 
         addresses += 1
         self.address[rows] = addresses
-        for row in rows[addresses == self.end.take(rows)].tolist():
-            self._finish(row, cycle + 1)
+        self._finished = rows[addresses == self.end.take(rows)].tolist()
         return inboxes, words
 
     def _add(self, rows: Ints, words: Ints, operands: Ints, cycle: int) -> Ints:

@@ -6,7 +6,7 @@ import numpy as np
 
 from prism.errors import InputError
 from prism.fabric.diagnostics import Diagnostic, RunError
-from prism.fabric.emulator.cores import Adder, Cores, Thread, add_words
+from prism.fabric.emulator.cores import Adder, Cores, Thread, add_words, run_time_rule
 from prism.fabric.emulator.events import Event, Tracer
 from prism.fabric.emulator.grid import Grid
 from prism.fabric.emulator.operations import Program, Receive, Resume, Send, Wait
@@ -21,7 +21,7 @@ from prism.fabric.wavelets import READY_SHIFT, Ints, Words
 
 MAX_CYCLES = 1 << 28
 _LOOP_CHECK_CYCLES = 256
-# With no core at work, a router that passes on this many times the wavelets in the mesh is in a loop.
+# With no core at work, only a loop takes all the mesh's wavelets through one router this often.
 _LOOP_LAPS = 64
 
 
@@ -67,6 +67,8 @@ class Mesh:
 
     def resume(self, pe: PE, color: ColorLike, rule: str | None = None, *, cycle: int = 0) -> None:
         """Has a core end a color's teardown, in turn with its sends on that color."""
+        if rule is not None:
+            run_time_rule(rule)
         self._feed(pe, Resume(color, rule), cycle)
 
     def _feed(self, pe: PE, operation: Send | Resume, cycle: int) -> None:
@@ -93,6 +95,11 @@ class Mesh:
             raise InputError(f"no PE of the layout has the code {name!r}")
         for pe, bindings in cores:
             self.spawn(pe, function(pe, **bindings))
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        """The warnings and notes of the run so far: the first of each kind for each rule."""
+        return list(self._switches.diagnostics.values())
 
     def _check_unstarted(self) -> None:
         if self._started:
@@ -170,7 +177,7 @@ class Mesh:
         return Run(
             self._cycles_used,
             {self._grid.pe(t.place): t.result for t in self._programs if t.result is not None},
-            list(self._switches.warnings.values()),
+            self.diagnostics,
             self._routers.link_load(),
             self._reads,
             self._grid,

@@ -27,7 +27,7 @@ class Run:
     cycles: int
     # What each PE's program returned, if not None.
     results: Mapping[PE, Any]
-    warnings: Sequence[Diagnostic]
+    diagnostics: Sequence[Diagnostic]
     # link_load[row, column, port] counts the wavelets that a router sent through R, L, U and D.
     link_load: Ints = field(repr=False)
     _reads: Sequence[Reads] = field(repr=False)

@@ -160,8 +160,8 @@ class Routers:
         words = queues.heads(asking)
         ready = words < (cycle + 1) << READY_SHIFT
         if not ready.all():
-            ready = ready.nonzero()[0]
-            asking, words = asking.take(ready), words.take(ready)
+            kept = ready.nonzero()[0]
+            asking, words = asking.take(kept), words.take(kept)
         linked = queues.linked.take(asking)
         if not linked.all():
             self._link(asking[~linked], cycle)

@@ -18,12 +18,21 @@ CLOSED, CLOSING, OPEN = range(3)
 # A color and a place: two integers, or two arrays.
 Key = tuple[Any, Any]
 
+_RESET_UNDER_STAR = "a reset goes to position 0, not to the *"
+_PAST_THE_END = "an advance past the last position does nothing"
+_NOT_POPPED = "the advance is not popped, so it moves every switch on its path"
+_CURES = {
+    _RESET_UNDER_STAR: "if it should return to the start, write that position first",
+    _PAST_THE_END: "if it should wrap around, add ring",
+    _NOT_POPPED: "if it is meant for this switch alone, add pop=adv",
+}
+
 
 class Switches:
     def __init__(self, grid: Grid, trace: Tracer | None) -> None:
         self._grid = grid
         self._trace = trace
-        self.warnings: dict[object, Diagnostic] = {}
+        self.diagnostics: dict[object, Diagnostic] = {}
         # What has changed since the routers last looked, and what the cores may now resume.
         self.inputs_moved: list[Key] = []
         self.outputs_moved: list[Key] = []
@@ -54,8 +63,10 @@ class Switches:
 
     def source(self, key: Key) -> Column:
         """One more than the number of the port that the color accepts from; 0 for none."""
-        sources: Column = self._sources[self.stroke[key], self.input[key]]
-        return sources * (self.state[key] == OPEN)
+        sources: Column = self._sources[self.stroke[key], self.input[key]] * (
+            self.state[key] == OPEN
+        )
+        return sources
 
     def destinations(self, key: Key) -> Column:
         bits: Column = self._destinations[self.stroke[key], self.output[key]]
@@ -85,7 +96,7 @@ class Switches:
         pops = rule.pop == "all" or (
             (opcode == Opcode.ADVANCE or (opcode == Opcode.NOP and rule.pop == "advnop"))
             and bool(rule.pop)
-            and (rule.ring or self.output[key] < len(rule.positions) - 1)
+            and (rule.ring or int(self.output[key]) < len(rule.positions) - 1)
         )
         if opcode == Opcode.TEARDOWN:
             self.state[key] = CLOSED
@@ -106,16 +117,19 @@ class Switches:
         after = counters[key] = rule.after_advance(before) if opcode == Opcode.ADVANCE else 0
         if after != before:
             (self.inputs_moved if side == "input" else self.outputs_moved).append(key)
-        if not (self._trace and rule.switches):
+        if not rule.switches:
             return
-        remark = ""
+        surprise = ""
         if opcode == Opcode.RESET:
-            remark = f"a reset goes to 0, not to the * at {rule.start}" if rule.start else ""
+            surprise = _RESET_UNDER_STAR if rule.start else ""
         elif after == before and not rule.ring:
-            remark = "an advance past the last position does nothing without ring"
+            surprise = _PAST_THE_END
         elif not pops and rule.positions[before].destinations.strip("C"):
-            remark = "the advance is not popped, so it moves the next switch too"
-        self._note(cycle, key, side, f"{cause} {before}->{after}{remark and f' (Q13: {remark})'}")
+            surprise = _NOT_POPPED
+        if surprise:
+            self._keep(self.diagnostic("note", "Q13", surprise, _CURES[surprise], key, cycle))
+        remark = f" (Q13: {surprise})" if surprise else ""
+        self._note(cycle, key, side, f"{cause} {before}->{after}{remark}")
 
     def _check_flip(self, key: Key, opcode: Opcode, cycle: int) -> None:
         rule = self.rule(key)
@@ -132,8 +146,10 @@ class Switches:
         if rule.pop in ("adv", "advnop"):
             message = f"a flip under pop={rule.pop} is not supported: it leaves the counters apart"
             cure = "send an advance instead, or remove the pop mode"
-            warning = self.diagnostic("warning", "Q11", message, cure, key, cycle)
-            self.warnings.setdefault(warning.identity, warning)
+            self._keep(self.diagnostic("warning", "Q11", message, cure, key, cycle))
+
+    def _keep(self, diagnostic: Diagnostic) -> None:
+        self.diagnostics.setdefault(diagnostic.identity, diagnostic)
 
     def resume(self, key: Key, rule: Rule | None, cycle: int) -> None:
         if rule is not None:

@@ -54,6 +54,7 @@ def build(
 
 def _allocate(region: Region, declared: Iterable[Color], profile: Profile) -> Allocation:
     colors = [*declared, *(c for pair in region.pairs for c in (pair.first, pair.second))]
+    painted: dict[Color, Place] = {}
     switching: dict[Color, Place] = {}
     swapping: dict[Color, Place] = {}
     for key, layer in region.layers.items():
@@ -61,16 +62,15 @@ def _allocate(region: Region, declared: Iterable[Color], profile: Profile) -> Al
             colors += [value for _, value in key.bindings if isinstance(value, Color)]
         elif isinstance(key, Color):
             colors.append(key)
-            # A later operand of a union may have covered a stroke everywhere.
-            for index in np.bincount(layer.ids.ravel())[1:].nonzero()[0].tolist():
-                stroke = layer.palette[index]
+            for index, stroke in layer.strokes():
                 for places, needed in (
+                    (painted, True),
                     (switching, stroke.rule.switches),
                     (swapping, stroke.rule.operator != ">"),
                 ):
                     if needed and key not in places:
-                        places[key] = stroke.span, layer.box.first(layer.ids == index + 1)
-    return Allocation(colors, region.pairs, switching, swapping, profile)
+                        places[key] = stroke.span, layer.box.first(layer.ids == index)
+    return Allocation(colors, region.pairs, painted, switching, swapping, profile)
 
 
 def _lay_out(
@@ -78,13 +78,13 @@ def _lay_out(
 ) -> Layout:
     box, numbers = region.box, allocation.numbers
     grid = np.zeros((COLORS, box.height, box.width), np.int32)
-    strokes = [NO_STROKE]
+    strokes = {NO_STROKE: 0}
     for key, layer in region.layers.items():
         if isinstance(key, Color):
-            indices = np.arange(len(layer.palette) + 1, dtype=np.int32) + len(strokes) - 1
-            indices[0] = 0
+            indices = np.zeros(len(layer.palette) + 1, np.int32)
+            for index, stroke in layer.strokes():
+                indices[index] = strokes.setdefault(stroke, len(strokes))
             grid[numbers[key]][layer.box.within(box)] = indices[layer.ids]
-            strokes += layer.palette
     pairs = {(numbers[color] & ~1, numbers[color] | 1) for color in allocation.partners}
     return Layout(
         profile,

@@ -45,13 +45,14 @@ Place = tuple[Span | None, PE]
 class Allocation:
     """Numbers for colors: fixed ones first, then pairs, then switching colors, then the rest.
 
-    `switching` and `swapping` give, for each color that does so, one rule that shows it.
+    `painted`, `switching` and `swapping` give, for each such color, one rule that shows it.
     """
 
     def __init__(
         self,
         colors: Iterable[Color],
         pairs: Iterable[Pair],
+        painted: Mapping[Color, Place],
         switching: Mapping[Color, Place],
         swapping: Mapping[Color, Place],
         profile: Profile,
@@ -60,6 +61,7 @@ class Allocation:
         self._colors = sorted(dict.fromkeys(colors), key=lambda color: color.serial)
         self.numbers = {c: c.number for c in self._colors if c.number is not None}
         self.partners: dict[Color, Color] = {}
+        self._places = {**painted, **switching}
         self._switching = switching
         self._can_switch = profile.switching_colors
         self._profile = profile
@@ -77,7 +79,7 @@ class Allocation:
     def _fault(
         self, code: str, color: Color, message: str, cure: str, span: Span | None = None
     ) -> None:
-        rule, pe = self._switching.get(color, (None, None))
+        rule, pe = self._places.get(color, (None, None))
         where = span or color.span or rule
         self.faults.append(Diagnostic("error", code, message, cure, where, str(color), pe))
 

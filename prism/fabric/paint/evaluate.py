@@ -23,6 +23,8 @@ MAX_FILE_BYTES = 8 << 20
 # Work is counted in PEs written. A step of the program counts as many PEs as take as long.
 _STEP = 1000
 _MAX_WORK = 2_000_000 * _STEP
+# These rebuild each rectangle and rule of a region, where other functions copy a reference.
+_WORK_A_PART = {"place": _STEP, "hflip": 10 * _STEP}
 
 Items = list[tuple[str | None, "Value"]]
 Value = int | str | Color | Region | WrittenRule | Items | None
@@ -36,7 +38,6 @@ _KINDS: dict[type, str] = {
     list: "a list",
     type(None): "nothing",
 }
-_OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 _UNSUPPORTED = ("range", "arrayplace", "terminal", "transport")
 
 
@@ -216,9 +217,9 @@ class Evaluator:
         total: int = self._typed(node.first, scope, int)
         for symbol, operand in node.rest:
             value = self._typed(operand, scope, int)
-            if symbol not in _OPERATORS and value == 0:
+            if "/" in symbol and value == 0:
                 raise paint_error("value", "this divisor is 0", operand.span)
-            total = _OPERATORS.get(symbol, operator.floordiv)(total, value)
+            total = syntax.OPERATORS[symbol](total, value)
             if total.bit_length() > 64:
                 raise paint_error("limit", "the result does not fit 64 bits", node.span)
         return total
@@ -278,8 +279,9 @@ class Evaluator:
         operands = [value for value in values if isinstance(value, Region)]
         old = {id(layer.ids) for region in operands for layer in region.layers.values()}
         written = sum(x.ids.size for x in result.layers.values() if id(x.ids) not in old)
-        parts = len(result.layers) + len(result.faults) + len(result.members) // 20
-        self._spend(written + _STEP * (parts + 5), node.span)
+        parts = len(result.members) + sum(len(x.palette) for x in result.layers.values())
+        written += parts * _WORK_A_PART.get(node.function, _STEP // 200)
+        self._spend(written + _STEP * (len(result.layers) + len(result.faults) + 2), node.span)
         self._keep(result.faults)
         return result
 

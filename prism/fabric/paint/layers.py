@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,6 +73,11 @@ class Layer:
         box = Box(x, y, (columns - 1) * pitch_x + width, (rows - 1) * pitch_y + height)
         return Layer(box, np.tile(cell, (rows, columns))[: box.height, : box.width], self.palette)
 
+    def strokes(self) -> list[tuple[int, Stroke]]:
+        """The ids and strokes in use: a later operand of a union may have covered others."""
+        used = np.bincount(self.ids.ravel().astype(np.intp)).nonzero()[0].tolist()
+        return [(index, self.palette[index - 1]) for index in used if index]
+
     def pes(self) -> list[PE]:
         rows, columns = self.ids.nonzero()
         return list(zip((columns + self.box.x).tolist(), (rows + self.box.y).tolist(), strict=True))
@@ -88,14 +94,16 @@ def overlay(layers: Sequence[Layer]) -> tuple[Layer, list[Overlap]]:
     if len(layers) == 1:
         return layers[0], []
     box = bounding(layer.box for layer in layers)
-    palette = tuple(dict.fromkeys(stroke for layer in layers for stroke in layer.palette))
-    number = {stroke: index for index, stroke in enumerate(palette, 1)}
+    # Copies of one region share their palette.
+    palettes = {id(layer.palette): layer.palette for layer in layers}
+    offsets = dict(zip(palettes, accumulate(map(len, palettes.values()), initial=0), strict=False))
+    palette = tuple(chain.from_iterable(palettes.values()))
     ids = np.zeros((box.height, box.width), np.min_scalar_type(len(palette)))
     overlaps = []
     for layer in layers:
         under, over = ids[layer.box.within(box)], layer.ids
         if palette:
-            over = np.array([0, *(number[s] for s in layer.palette)], ids.dtype)[over]
+            over = (over.astype(ids.dtype) + offsets[id(layer.palette)]) * (over != 0)
             both = np.flatnonzero(np.logical_and(under, over))
             if both.size:
                 keys = under.flat[both].astype(np.int64) << 32 | over.flat[both]

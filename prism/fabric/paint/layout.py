@@ -49,6 +49,13 @@ class Layout:
     def _main_names(self) -> dict[int, str]:
         return {number: name for name, number in reversed(list(self.names.items()))}
 
+    @cached_property
+    def rules(self) -> tuple[list[Rule], NDArray[np.intp]]:
+        """The distinct rules, and each stroke's index among them. Index 0 is for no rule alone."""
+        indices: dict[Rule, int] = {}
+        found = [indices.setdefault(stroke.rule, len(indices) + 1) for stroke in self.strokes[1:]]
+        return [UNPAINTED, *indices], np.array([0, *found])
+
     def name(self, number: int) -> str:
         return self._main_names.get(number, str(number))
 

@@ -1,15 +1,18 @@
 """Finds routes on which a wavelet could never arrive (Q8 and Q9), or would leave the mesh."""
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from prism.fabric.diagnostics import Diagnostic, Span
-from prism.fabric.machine import OPPOSITE, PORTS, STEP, neighbor
+from prism.fabric.diagnostics import Diagnostic
+from prism.fabric.machine import OPPOSITE, PE, STEP, neighbor
 from prism.fabric.paint.layers import Mask
 from prism.fabric.paint.layout import Layout
-from prism.fabric.paint.rules import UNPAINTED, Rule
+from prism.fabric.paint.rules import UNPAINTED, Rule, Stroke
 
 
 class Refusal(NamedTuple):
@@ -50,87 +53,112 @@ def refusal(layout: Layout, color: int, port: str, own: Rule, partner: Rule) -> 
 
 
 def lint(layout: Layout, colors: Iterable[int]) -> list[Diagnostic]:
-    return [
-        diagnostic
-        for color in colors
-        for port in PORTS
-        for diagnostic in _lint_port(layout, color, port)
-    ]
+    """One warning for each fault of each written rule, whatever masks have made of that rule."""
+    merged: dict[object, Diagnostic] = {}
+    for found in _warnings(layout, colors):
+        first = merged.setdefault(found.identity, found)
+        if first is not found:
+            merged[found.identity] = replace(first, pe_count=first.pe_count + found.pe_count)
+    return list(merged.values())
 
 
-def _lint_port(layout: Layout, color: int, port: str) -> Iterator[Diagnostic]:
-    """Follows every route of `color` out through `port`; for C, from a core into its router."""
-    rules = [stroke.rule for stroke in layout.strokes]
-    if port == "C":
-        feeds = ["C" in rule.sources for rule in rules]
-    else:
-        feeds = [port in rule.destinations and bool(rule.sources) for rule in rules]
-    if not any(feeds):
-        return
-    strokes = layout.grid[color]
-    senders = np.array(feeds)[strokes]
-    if port == "C":
+def _warnings(layout: Layout, colors: Iterable[int]) -> Iterator[Diagnostic]:
+    for color in colors:
+        strokes = layout.grid[color]
         # A rule that swaps C is fed by what the core writes on the partner.
-        swapped = np.array([rule.swaps("C") for rule in rules])[strokes]
-        yield from _refused(layout, strokes, senders & ~swapped, color, port)
-        yield from _refused(layout, strokes, senders & swapped, color ^ 1, port)
-        return
-    edge = np.zeros_like(senders)
-    edge[{"R": np.s_[:, -1], "L": np.s_[:, 0], "U": np.s_[-1], "D": np.s_[0]}[port]] = True
-    for stroke, pes in _by_stroke(layout, strokes, senders & edge):
+        from_core = _where(layout, color, lambda rule: "C" in rule.sources)
+        swapped = _where(layout, color, lambda rule: rule.swaps("C"))
+        yield from _refused(layout, strokes, from_core & ~swapped, color, "C")
+        yield from _refused(layout, strokes, from_core & swapped, color ^ 1, "C")
+        fed = from_core | _fed(layout, color)
+        for port in "RLUD":
+            senders = fed & _sending(layout, color, port)
+            edge = ~_from_neighbor(np.ones_like(senders), port, False)
+            yield from _leaving(layout, senders & edge, color, port)
+            yield from _refused(layout, strokes, senders & ~edge, color, port)
+
+
+def _where(layout: Layout, color: int, test: Callable[[Rule], bool]) -> Mask:
+    rules, by_stroke = layout.rules
+    found: Mask = np.array(list(map(test, rules)))[by_stroke].take(layout.grid[color])
+    return found
+
+
+def _sending(layout: Layout, color: int, port: str) -> Mask:
+    return _where(layout, color, lambda rule: port in rule.destinations)
+
+
+def _from_neighbor(values: NDArray[Any], port: str, beyond: bool | int) -> NDArray[Any]:
+    """For each PE, the value of its neighbor through `port`."""
+    (dx, dy), (height, width) = STEP[port], values.shape
+    padded = np.full((height + 2, width + 2), beyond, values.dtype)
+    padded[1:-1, 1:-1] = values
+    return padded[1 + dy : 1 + dy + height, 1 + dx : 1 + dx + width]
+
+
+def _fed(layout: Layout, color: int) -> Mask:
+    """The PEs whose rule may get wavelets from a link.
+
+    A swap must be painted on both partners even where only one carries anything, as in a moat.
+    So a swapped source counts only if a neighbor sends to it.
+    """
+    fed = _where(layout, color, lambda rule: any(not rule.swaps(port) for port in rule.sources))
+    if color ^ 1 in layout.numbers.values():
+        for port in "RLUD":
+            listens = _where(layout, color, partial(_listens_to_partner, port))
+            fed |= listens & _from_neighbor(_sending(layout, color ^ 1, OPPOSITE[port]), port, True)
+    return fed
+
+
+def _listens_to_partner(port: str, rule: Rule) -> bool:
+    return port in rule.sources and rule.swaps(port)
+
+
+def _groups(
+    layout: Layout, pes: Mask, *grids: NDArray[np.int32]
+) -> Iterator[tuple[list[Stroke], PE, int]]:
+    """Each mix of strokes that the grids have on these PEs, its first PE, and its count."""
+    places = np.flatnonzero(pes)
+    keys = np.zeros(len(places), np.int64)
+    for grid in grids:
+        keys = keys * len(layout.strokes) + grid[pes]
+    _, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
+    for first, count in sorted(zip(places[firsts].tolist(), counts.tolist(), strict=True)):
+        row, column = divmod(first, layout.box.width)
+        strokes = [layout.strokes[grid[row, column]] for grid in grids]
+        yield strokes, (layout.box.x + column, layout.box.y + row), count
+
+
+def _leaving(layout: Layout, senders: Mask, color: int, port: str) -> Iterator[Diagnostic]:
+    message = f"the route leaves the mesh through {port}"
+    cure = f"add the exit mask |{port}, unless an I/O port will be attached there"
+    for (sender,), pe, count in _groups(layout, senders, layout.grid[color]):
         yield Diagnostic(
-            "warning",
-            "edge",
-            f"the route leaves the mesh through {port}",
-            f"add the exit mask |{port}, unless an I/O port will be attached there",
-            layout.strokes[stroke].span,
-            layout.name(color),
-            layout.box.first(pes),
-            int(pes.sum()),
+            "warning", "edge", message, cure, sender.span, layout.name(color), pe, count
         )
-    yield from _refused(layout, strokes, senders & ~edge, color, port)
-
-
-def _by_stroke(layout: Layout, strokes: np.ndarray, pes: Mask) -> Iterator[tuple[int, Mask]]:
-    """Splits the PEs by the written rule that they have, whatever masks made of it."""
-    groups: dict[object, list[int]] = {}
-    for stroke in np.unique(strokes[pes]).tolist():
-        groups.setdefault(layout.strokes[stroke].span, []).append(stroke)
-    for group in groups.values():
-        yield group[0], pes & np.isin(strokes, group)
 
 
 def _refused(
-    layout: Layout, strokes: np.ndarray, senders: Mask, color: int, port: str
+    layout: Layout, strokes: NDArray[np.int32], senders: Mask, color: int, port: str
 ) -> Iterator[Diagnostic]:
     if not senders.any():
         return
-    dx, dy = STEP[port]
-    own, partner = (np.roll(layout.grid[c], (-dy, -dx), (0, 1)) for c in (color, color ^ 1))
-    receivers = own.astype(np.int64) << 32 | partner
-    arrival = OPPOSITE[port]
-    groups: dict[tuple[Refusal, Span | None], list[int]] = {}
-    for key in np.unique(receivers[senders]).tolist():
-        there = {color: layout.strokes[key >> 32], color ^ 1: layout.strokes[key % 2**32]}
-        rules = there[color].rule, there[color ^ 1].rule
-        why = refusal(layout, color, arrival, *rules) or _teardown(layout, color, arrival, *rules)
-        if why:
-            other = there[color if why.reader is None else why.reader].span
-            groups.setdefault((why, other), []).append(key)
-    for (why, other), keys in groups.items():
-        for stroke, pes in _by_stroke(layout, strokes, senders & np.isin(receivers, keys)):
-            span = layout.strokes[stroke].span
-            origin = "that the core writes" if port == "C" else f"sent through {port}"
+    there = [_from_neighbor(layout.grid[c], port, 0) for c in (color, color ^ 1)]
+    origin = "that the core writes" if port == "C" else f"sent through {port}"
+    for (sender, own, partner), pe, count in _groups(layout, senders, strokes, *there):
+        arrival = color, OPPOSITE[port], own.rule, partner.rule
+        if why := refusal(layout, *arrival) or _teardown(layout, *arrival):
+            other = partner.span if why.reader == color ^ 1 else own.span
             yield Diagnostic(
                 "warning",
                 why.code,
                 f"wavelets {origin} stall before this PE's router: {why.reason}",
                 why.cure,
-                span,
+                sender.span,
                 layout.name(color),
-                neighbor(layout.box.first(pes), port),
-                int(pes.sum()),
-                other=other if other != span else None,
+                neighbor(pe, port),
+                count,
+                other=other if other != sender.span else None,
             )
 
 

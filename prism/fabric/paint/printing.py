@@ -19,12 +19,10 @@ def dumps(layout: Layout) -> str:
     names = _identifiers(layout)
     lines = [f"let {name} = color({number})" for number, name in names.items()]
     lines += ["", "let layout = union(", f"  rect({' '.join(map(str, layout.box))})"]
-    rules = list(dict.fromkeys(stroke.rule for stroke in layout.strokes[1:]))
-    index = {rule: number for number, rule in enumerate(rules, 1)}
-    by_rule = np.array([0, *(index[stroke.rule] for stroke in layout.strokes[1:])])
+    rules, by_rule = layout.rules
     for color in layout.painted:
         for region, value in _regions(by_rule[layout.grid[color]], layout.box):
-            lines.append(f"  paint({region} {names[color]} {rules[value - 1]})")
+            lines.append(f"  paint({region} {names[color]} {rules[value]})")
     for mark, layer in layout.marks.items():
         if isinstance(mark, Code):
             bindings = " ".join(

@@ -7,12 +7,13 @@ can have meant, the region also carries a fault, whose PE moves with the region.
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 import numpy as np
 
 from prism.errors import InputError
 from prism.fabric.diagnostics import Diagnostic, Source, Span
-from prism.fabric.machine import PE
+from prism.fabric.machine import MAX_PES, PE
 from prism.fabric.paint.colors import Color, Pair
 from prism.fabric.paint.layers import Box, Layer, overlay
 from prism.fabric.paint.rules import Rule, Stroke, WrittenRule, parse_rule
@@ -198,6 +199,8 @@ def tile() -> Region:
 
 def union(*regions: Region) -> Region:
     """Overlays regions in place. Where two have a rule for one color, the later wins."""
+    if sum(len(region.members) for region in regions) > MAX_PES:
+        raise InputError(f"a region may be made of at most {MAX_PES:,} rectangles")
     stacks: dict[Key, list[Layer]] = defaultdict(list)
     for region in regions:
         for key, layer in region.layers.items():
@@ -222,7 +225,7 @@ def union(*regions: Region) -> Region:
         ]
     return Region(
         layers,
-        tuple(member for region in regions for member in region.members),
+        tuple(chain.from_iterable(region.members for region in regions)),
         tuple(dict.fromkeys(pair for region in regions for pair in region.pairs)),
         distinct(faults),
     )

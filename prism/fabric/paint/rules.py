@@ -218,7 +218,7 @@ class _RuleReader:
             self.fault(
                 "Q2",
                 span,
-                f"the entry mask {no_enter} has no effect: it acts only on a link that is the source",
+                f"the entry mask {no_enter} has no effect: it acts only on a source link",
                 f"write {source}|{source} to close that edge; to stop an output there, "
                 f"put |{OPPOSITE[source]} last"
                 if link

@@ -5,14 +5,23 @@ call's parenthesis must touch its name, spaces decide whether `-` subtracts, and
 inside `paint` but a list elsewhere.
 """
 
+import operator
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from prism.fabric.diagnostics import PaintError, Source, Span, paint_error
 from prism.fabric.paint.rules import WrittenRule, parse_rule
 
 MAX_NESTING = 100
+OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.floordiv,
+    "//": operator.floordiv,
+}
 
 _TOKEN = re.compile(
     r"""(?P<space>\s*)(?:
