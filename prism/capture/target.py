@@ -1,0 +1,138 @@
+"""A switch for a tool to exchange frames with: one that is given, or one that the tool starts.
+
+The tool plays the manager and every rank from one end of the link. A switch that it starts runs
+in the same process, and takes its turns while the tool waits for frames.
+"""
+
+import select
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+
+from prism.cluster.member import Member
+from prism.cluster.spec import ClusterSpec, SwitchSpec
+from prism.cluster.stepping import step
+from prism.errors import InputError
+from prism.links import Link, open_link
+from prism.protocol.machine import Hop, Outbox
+from prism.protocol.switch import Switch
+from prism.protocol.tree import parse_tree
+from prism.wire.codes import MANAGER_MAC, MTUS, NODE_MAC, mac_bytes
+from prism.wire.train import frames_of
+
+
+class Target(ABC):
+    mtu: int = MTUS[-1]  # the largest that the link carries
+    switch: Switch | None = None  # if it runs here
+
+    @abstractmethod
+    def now(self) -> float:
+        """Seconds since 1970; on the sim link, since the start."""
+
+    @abstractmethod
+    def send(self, frames: Sequence[bytes]) -> None: ...
+
+    @abstractmethod
+    def receive(self, timeout: float) -> list[bytes]:
+        """The frames that have come, as soon as there are any; none once the time is up."""
+
+
+class SimulatedTarget(Target):
+    """Waiting costs no time, and the same frames always get the same answers."""
+
+    switch: Switch
+
+    def __init__(self, switch: Switch) -> None:
+        self.switch = switch
+        self._now = 0.0
+        self._arrived: list[bytes] = []
+
+    def now(self) -> float:
+        return self._now
+
+    def send(self, frames: Sequence[bytes]) -> None:
+        self._now += 10e-6
+        self._turn([(frame, Hop()) for frame in frames])
+
+    def receive(self, timeout: float) -> list[bytes]:
+        latest = self._now + timeout
+        while not self._arrived and self.switch.deadline <= latest:
+            self._now = max(self._now, self.switch.deadline)
+            self._turn([])
+        if not self._arrived:
+            self._now = latest
+        arrived, self._arrived = self._arrived, []
+        return arrived
+
+    def _turn(self, arrivals: Outbox) -> None:
+        step(self.switch, None, arrivals, lambda out: self._arrived.extend(_frames(out)), self._now)
+
+
+class LinkTarget(Target):
+    def __init__(self, link: Link, address: str | None, own: Member[Switch] | None = None) -> None:
+        self._link, self._hop, self._own = link, Hop(0, address), own
+        self.mtu = min(link.port_mtus)
+        self.switch = own.machine if own else None
+
+    def now(self) -> float:
+        return time.time()
+
+    def send(self, frames: Sequence[bytes]) -> None:
+        self._link.send([(frame, self._hop) for frame in frames])
+        if self._own:
+            self._own.turn(read_link=True)
+
+    def receive(self, timeout: float) -> list[bytes]:
+        latest, own = time.monotonic() + timeout, self._own
+        links = [self._link, own.link] if own else [self._link]
+        while True:
+            if own:
+                own.turn(read_link=True)
+            arrived = list(_frames(self._link.receive()))
+            now = time.monotonic()
+            if arrived or now >= latest:
+                return arrived
+            select.select(links, [], [], max(0, min(latest, own.deadline if own else latest) - now))
+
+
+def _frames(parcels: Outbox) -> Iterator[bytes]:
+    return (frame for parcel, _ in parcels for frame in frames_of(parcel))
+
+
+@contextmanager
+def open_target(
+    link: str | None = None,
+    address: str | None = None,
+    profile: str = "software",
+    backend: str = "numpy",
+    switch_mac: bytes = mac_bytes(NODE_MAC),
+    manager_mac: bytes = mac_bytes(MANAGER_MAC),
+) -> Iterator[Target]:
+    """`address` is `host:port` on udp, a name on shm, and our interface on ethernet. Without one
+    a switch is started. The link is then sim by default, and otherwise udp."""
+    link = link or ("udp" if address else "sim")
+    tree = parse_tree(1)
+    switches = {tree.name: SwitchSpec(switch_mac, backend, profile)}
+    spec = ClusterSpec(tree, switches, link, manager_mac=manager_mac)
+    if link == "sim":
+        if address:
+            raise InputError("the sim link reaches no other process: leave out --target or --link")
+        yield SimulatedTarget(spec.create_switch(tree.name))
+        return
+    with ExitStack() as stack:
+        if address:
+            yield LinkTarget(stack.enter_context(closing(_open_toward(link, address))), address)
+            return
+        far = stack.enter_context(closing(open_link(link, "")))
+        near = stack.enter_context(closing(open_link(link)))
+        yield LinkTarget(near, far.address, Member(spec.create_switch(tree.name, far), far))
+
+
+def _open_toward(link: str, address: str) -> Link:
+    if link != "udp":
+        return open_link(link, address if link == "ethernet" else None)
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 1 << 16):
+        raise InputError(f"the target is {address!r}, but on the udp link it must be HOST:PORT")
+    return open_link(link, None, host)
