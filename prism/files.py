@@ -7,6 +7,8 @@ from pathlib import Path
 
 from prism.errors import InputError
 
+_DESCRIPTOR_FOLDERS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
+
 
 def read_text(path: Path, limit_bytes: int) -> str:
     """The text of a UTF-8 file, without its byte order mark and with plain line ends."""
@@ -30,8 +32,8 @@ def replacing(path: Path) -> Iterator[Path]:
     """
     if path.is_dir():
         raise InputError(f"cannot write {path}: it is a directory")
-    if path.exists() and not path.is_file():
-        yield path  # A pipe or a device must not be renamed over.
+    if path.parent in _DESCRIPTOR_FOLDERS or (path.exists() and not path.is_file()):
+        yield path  # A pipe, a device or an open descriptor must not be renamed over.
         return
     target = path.resolve()
     scratch = target.with_name(f".{os.getpid()}.{target.name}")
