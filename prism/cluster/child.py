@@ -31,7 +31,7 @@ def _service(job: Job) -> Coroutine[Any, Any, None]:
     if job.name == "manager":
         from prism.cluster.api import serve_manager
 
-        return serve_manager(job.spec, socket.socket(fileno=job.listener))
+        return serve_manager(job.spec, socket.socket(fileno=job.listener), job.manager.token)
     from prism.cluster.switch_service import SwitchService
 
     return SwitchService(job.spec, job.name, job.manager, job.capture).serve()

@@ -4,7 +4,6 @@ import http.client
 import json
 import os
 import pickle
-import socket
 import subprocess
 import sys
 import time
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import prism
-from prism.cluster.channel import Address
+from prism.cluster.access import open_listener, own_address
 from prism.cluster.child import Job
 from prism.cluster.spec import ClusterSpec
 from prism.errors import InputError, LinkError, MemberLostError
@@ -40,7 +39,7 @@ class Launcher:
             )
         self.spec, self._capture = spec, capture
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
-        self.address = Address("127.0.0.1", 0, None)
+        self.address = own_address(spec.listen)
 
     def start(self) -> None:
         try:
@@ -58,7 +57,7 @@ class Launcher:
             self._spawn(name, ())
             return
         # Listening starts here, so that members which come up first simply wait in the backlog.
-        with socket.create_server(self.address[:2], backlog=1024) as listener:
+        with open_listener(self.spec.listen[0], self.address.port) as listener:
             self.address = self.address._replace(port=listener.getsockname()[1])
             self._spawn(name, (listener.fileno(),))
 

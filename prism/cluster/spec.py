@@ -56,6 +56,9 @@ class ClusterSpec:
     window_frames: int | None = None
     seed: int = 0  # for faults, and on the sim link for everything
     manager_mac: bytes = mac_bytes(MANAGER_MAC)
+    # The manager's HTTP service; port 0 is any free one. On `udp`, give the address at which other
+    # hosts reach this one, since the switches that a launcher starts take it too.
+    listen: tuple[str, int] = ("127.0.0.1", 0)
 
     def __post_init__(self) -> None:
         if self.link not in (*REAL_LINKS, "sim"):
