@@ -132,9 +132,9 @@ class Examination:
 
     def _outcome(self) -> str:
         record, readers, commands = self.topology.record, self.readers.values(), self.life.commands
-        if any([reader.void for reader in readers]):
+        if any(reader.void for reader in readers):
             return "void"
-        if readers and record and all([each.covered == record.element_count for each in readers]):
+        if readers and record and all(each.covered == record.element_count for each in readers):
             return "completed"
         if self.life.refusals and not self.streams:
             return "refused"

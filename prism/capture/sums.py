@@ -119,7 +119,7 @@ class Arithmetic:
     def _checkable(self, block: Block, inputs: list[Block | None]) -> Array | None:
         """The lanes that the block and all its inputs hold; None if that is every lane."""
         lanes = len(block.values)
-        if block.present is None and all([each and each.present is None for each in inputs]):
+        if block.present is None and all(each and each.present is None for each in inputs):
             self.checked += lanes
             return None
         sent = np.ones(lanes, bool) if block.present is None else block.present

@@ -17,3 +17,7 @@ Mtu = Annotated[
     int | None,
     typer.Option(min=576, max=9216, help="The MTU of keys whose STAGE is not captured."),
 ]
+OperationKey = Annotated[
+    str | None,
+    typer.Option(metavar="KEY", help="Only this key, such as 7/1/0/1/0; * stands for any field."),
+]

@@ -1,0 +1,76 @@
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from prism.cli._capture import CaptureFile, KulischBits, Mtu, OperationKey
+from prism.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command()
+def decode(
+    file: CaptureFile,
+    detail: Annotated[
+        bool, typer.Option("--detail", "-v", help="List every field and value.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a frame.")] = False,
+    classes: Annotated[
+        list[str] | None,
+        typer.Option("--class", metavar="NAMES", help="Only control, data, result or progress."),
+    ] = None,
+    operation: OperationKey = None,
+    export: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Save the inputs and the result: .npz or .safetensors."),
+    ] = None,
+    kulisch_bits: KulischBits = None,
+    mtu: Mtu = None,
+) -> None:
+    """Print the PRISM frames of a capture, or export an operation's arrays."""
+    from prism.capture import decode as views
+    from prism.capture.names import parse_key
+    from prism.capture.reader import Capture
+    from prism.capture.streams import Assumptions
+    from prism.wire.codes import Opcode
+
+    pattern = parse_key(operation) if operation else None
+    if export:
+        _export(file, pattern, export)
+        return
+    names = [name.strip().upper() for text in classes or () for name in text.split(",")]
+    if strangers := [name for name in names if name not in Opcode.__members__]:
+        choices = "control, data, result or progress"
+        raise InputError(f"there is no class {strangers[0].lower()!r}: choose {choices}")
+    capture, shown = Capture(file), 0
+    opcodes = {int(Opcode[name]) for name in names}
+    for frames in views.decoded_frames(capture, Assumptions(kulisch_bits, mtu), opcodes, pattern):
+        if as_json:
+            lines = (json.dumps(views.fields(frame, detail)) for frame in frames)
+        else:
+            lines = ("\n".join(views.detail(f)) if detail else views.line(f) for f in frames)
+        sys.stdout.writelines(line + "\n" for line in lines)
+        sys.stdout.flush()
+        shown += len(frames)
+    for artefact, count in capture.notes.items():
+        print(f"note: {artefact}: {count:,}", file=sys.stderr)
+    if capture.damage:
+        print(f"note: {capture.damage}", file=sys.stderr)
+    if not shown:
+        print(f"note: no such PRISM frames in {capture.records:,} records", file=sys.stderr)
+
+
+def _export(file: Path, pattern: tuple[int | None, ...] | None, target: Path) -> None:
+    from prism.capture import export
+
+    export.check_name(target)
+    arrays, missing = export.operation_arrays(file, pattern)
+    if arrays:
+        export.save(arrays, target)
+    for name, array in arrays.items():
+        print(f"{name}: {array.dtype.name} {list(array.shape)}")
+    if missing:
+        raise export.IncompleteError(f"not whole in the capture, so left out: {', '.join(missing)}")
