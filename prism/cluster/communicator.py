@@ -107,6 +107,16 @@ class Communicator:
         request = Request(self.ranks).of_terms(terms, dtype, out, timeout, options)
         return cast(Array, self._run(request))
 
+    def seal(self) -> None:
+        """Declares that no member will come back: once one is gone, later calls fail at once."""
+        self._member.machine.is_sealed = True
+
+    @property
+    def loss(self) -> str | None:
+        """Which member a sealed communicator has lost first, if any."""
+        loss = self._member.machine.loss
+        return loss.cause if loss else None
+
     def close(self, *, orderly: bool = True) -> None:
         """Unless `orderly`, the other ranks' open calls fail at once, as after a crash."""
         self._closing.set()

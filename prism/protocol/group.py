@@ -133,6 +133,8 @@ class Group:
         """A rank that leaves in good order disturbs none of the calls that it finished."""
         self._vacate(rank)
         self.seats[rank].done = call
+        for other in self.seats:
+            self.send(other, messages.Left(call, f"rank {rank} has left"))
         self.schedule.revoke(call, now)
         for number, entry in self.schedule.entries.items():
             if number >= call:

@@ -117,6 +117,13 @@ class Resume(NamedTuple):
     cause: str | None
 
 
+class Left(NamedTuple):
+    """Another rank has left in good order, without making this call."""
+
+    call: int
+    cause: str
+
+
 class Explain(NamedTuple):
     call: int
     text: str
@@ -191,6 +198,7 @@ Message: TypeAlias = (
     | Complete
     | Reset
     | Resume
+    | Left
     | Explain
     | Fail
     | Parent

@@ -46,6 +46,8 @@ class Rank(Machine):
         self.calls: dict[int, Call] = {}  # from the first open call on, in order
         self.next_call = 0
         self.has_history = False  # before the first Resume, call numbers are provisional
+        self.is_sealed = False  # no member comes back, so no call waits for one that is gone
+        self.loss: messages.Left | None = None  # if so, the first call that cannot succeed, and why
         self._manager_name = manager_name
         self._port = Port(mac, allocate, self.outbox, self.drops, self.counts, RoundTrip())
         self._resumed = False
@@ -72,6 +74,8 @@ class Rank(Machine):
         self.calls[number] = call
         if call.error:
             self.cancel(call, call.error)
+        elif self.loss and number >= self.loss.call and number not in self._doomed:
+            self._end(call, MemberLostError(self.loss.cause))
         elif number < self._skipped[0]:
             self._end(call, MemberLostError(self._skipped[1]))
         elif number in self._doomed:
@@ -111,6 +115,8 @@ class Rank(Machine):
                         self._grants[number] = key, ticket
                 if (call := self.calls.get(first)) and call.transfer:
                     self._stop(call)  # the next part, or the same one under a new key
+            case messages.Left(first, cause):
+                self._give_up(first, cause)
             case messages.Revoke(first):
                 self._revoke(first)
             case messages.Complete(number, shape, output, bits):
@@ -242,7 +248,17 @@ class Rank(Machine):
                 self._stop(call)
                 self._announce(call)
 
+    def _give_up(self, first: int, cause: str) -> None:
+        """The first cause stands, since later departures are often its effects."""
+        if self.is_sealed:
+            earlier = self.loss or messages.Left(first, cause)
+            self.loss = messages.Left(min(first, earlier.call), earlier.cause)
+            for call in [call for call in self.calls.values() if call.number >= first]:
+                self._end(call, MemberLostError(earlier.cause))
+
     def _reset(self, cause: str | None) -> None:
+        if cause:
+            self._give_up(0, cause)
         self._resumed = False
         self._grants.clear()
         self._doomed.clear()
