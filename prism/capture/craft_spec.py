@@ -67,7 +67,7 @@ class Damage(Section):
     """What is done to a finished frame, in this order."""
 
     flip: Flip | None = None
-    patch: dict[Byte, Hex] = {}
+    patch: dict[Byte, Hex] = Field({})
     truncate: Byte | None = None
     append: Hex = Field(b"", max_length=0xFFFF)
     repeat: int = Field(1, ge=0, le=1_000_000)
@@ -85,7 +85,7 @@ class OperationSpec(Section):
     inputs: list[list[Any]] | None = None
     elements: int | None = Field(None, ge=1)
     seed: int = Field(0, ge=0, lt=2**32)
-    format: Annotated[list[FormatName], BeforeValidator(_listed)] = [Format.FP32]
+    format: Annotated[list[FormatName], BeforeValidator(_listed)] = Field([Format.FP32])
     output: FormatName | None = None
     partial: FormatName | None = None
     accumulator: Annotated[Accumulator, BeforeValidator(bind(code_named, Accumulator))] = (
@@ -96,7 +96,7 @@ class OperationSpec(Section):
     mtu: Literal[576, 1500, 9000] = 1500
     key: str | None = None
     progress: bool = True
-    edits: list[Edit] = []
+    edits: list[Edit] = Field([])
 
 
 class Entry(Damage):

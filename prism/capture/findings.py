@@ -1,7 +1,10 @@
 """What `prism verify` has to say about a frame."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
+
+from prism.errors import FrameError
 
 UNCHECKED = "UNCHECKED"  # not a fault, but it rules out a pass
 _MOST_OF_A_RULE = 100
@@ -24,7 +27,13 @@ class Findings:
         self.counts: Counter[str] = Counter()
         self.faults = self.unchecked = 0
         self.key: str | None = None  # of the operation under examination
+        self.on_invalid: Callable[[int, bytes], None] | None = None  # gets a number and a frame
         self._kept: list[Finding] = []
+
+    def refuse(self, number: int, frame: bytes, error: FrameError, key: str | None = None) -> None:
+        self.append(Finding(number, error.rule, error.detail, key))
+        if self.on_invalid:
+            self.on_invalid(number, frame)
 
     def add(self, frame: int | None, rule: str, message: str) -> None:
         self.append(Finding(frame, rule, message))

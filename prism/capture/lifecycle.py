@@ -21,7 +21,7 @@ from prism.wire.frames import check_mtu
 # Only what no node may accept is a fault, whatever its limits.
 _BOUNDLESS = replace(SOFTWARE, mtus=tuple(MTUS), window_bytes=2**32)
 _PORTS = (MTUS[-1],) * 2**16
-_FROM_NODES = (Command.ACK, Command.COMPLETE, Command.CAPS_RESPONSE)
+FROM_NODES = (Command.ACK, Command.COMPLETE, Command.CAPS_RESPONSE)
 _STATUSES = {int(status): status.name for status in ControlStatus}
 
 
@@ -31,6 +31,10 @@ class Life:
     commits: dict[bytes, Mark | None] = field(default_factory=dict)  # None if its time is unknown
     refusals: dict[bytes, str] = field(default_factory=dict)
     commands: set[int] = field(default_factory=set)
+
+
+def status_name(status: int) -> str:
+    return _STATUSES.get(status, f"status {status}")
 
 
 def follow(operation: Operation, findings: Findings) -> Life:
@@ -49,7 +53,7 @@ class _Exchanges:
             self._sent[header.control_command].append(sighting)
             if header.control_command == Command.ACK:
                 self._acks[header.source_mac, header.transaction_id].append(sighting)
-            elif header.control_command not in _FROM_NODES:
+            elif header.control_command not in FROM_NODES:
                 self._requests[header.destination_mac, header.transaction_id].append(sighting)
         life.commands.update(self._sent)
         for node, stage in _addressed(self._sent[Command.STAGE], operation):
@@ -79,7 +83,7 @@ class _Exchanges:
         status = acks[0].header.control_status
         if status == ControlStatus.BAD_STATE and request.count > 1:
             return None, ""  # hardware runs a repeat again, so the first may have worked
-        return None, _STATUSES.get(status, f"status {status}")
+        return None, status_name(status)
 
     def _stage(self, node: bytes, stage: Sighting) -> None:
         life, (ok, refusal) = self.life, self._answer(node, stage)
@@ -114,7 +118,7 @@ class _Exchanges:
 
     def _check_addresses(self, sighting: Sighting) -> None:
         header, number = sighting.header, sighting.mark.number
-        from_node = header.control_command in _FROM_NODES
+        from_node = header.control_command in FROM_NODES
         stage = self.life.stages.get(header.source_mac if from_node else header.destination_mac)
         if not from_node:
             try:
@@ -175,7 +179,7 @@ def _addressed(stages: list[Sighting], operation: Operation) -> list[tuple[bytes
     bodies = {stage.body for _, stage in known}
     waiting = {s.body: context_in(s.body) for s in stages if s.body not in bodies}
     controls = [sighting.header for sighting in operation.controls.values()]
-    speakers = {header.source_mac for header in controls if header.control_command in _FROM_NODES}
+    speakers = {header.source_mac for header in controls if header.control_command in FROM_NODES}
     speakers |= {route.source_mac for route in operation.streams}
     speakers |= {route.destination_mac for route in operation.answers}
     bindings = [context_in(stage.body) for stage in stages]

@@ -68,5 +68,11 @@ def number_texts(format: int, count: int, payload: Array) -> list[str]:
     return [number_text(element_value(row.tobytes())) for row in payload.reshape(count, -1)]
 
 
+def value_text(format: int, payload: Array) -> tuple[str, str]:
+    """One value's bits, and those with its format and its number."""
+    bits, number = bits_texts(format, 1, payload)[0], number_texts(format, 1, payload)[0]
+    return bits, f"{Format(format).name} {bits} ({number})"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prism.capture.findings import UNCHECKED, Finding, Findings
+from prism.capture.findings import UNCHECKED, Findings
 from prism.capture.names import counted, key_text
 from prism.capture.reader import Batch, Capture
 from prism.capture.spool import Spool, Table
@@ -41,7 +41,7 @@ _LINGER_RECORDS = 20_000  # how long a released operation waits for stragglers
 _MOST_OPEN = 4096
 _RUN_BYTES = 1 << 18
 _MANY_FRAMES = 8
-_ENDINGS = (Command.RELEASE, Command.ABORT)
+ENDINGS = (Command.RELEASE, Command.ABORT)
 
 context_in = lru_cache(1024)(read_context)
 
@@ -71,12 +71,12 @@ class Row(NamedTuple):
 class Stream:
     """The DATA or RESULT frames on one route, in the order of the capture."""
 
-    __slots__ = ("bytes", "end", "frames", "rows", "start")
+    __slots__ = ("bytes", "end", "frames", "longest", "rows", "start")
 
     def __init__(self, start: Mark) -> None:
         self.start = start
         self.rows = array("q")
-        self.frames = self.bytes = self.end = 0
+        self.frames = self.bytes = self.end = self.longest = 0
 
 
 class Answers:
@@ -199,7 +199,7 @@ class Sorter:
             return
         name = key_text(key) if len(key) == KEY.size else None
         for number in numbers:
-            self._findings.append(Finding(number, error.rule, error.detail, name))
+            self._findings.refuse(number, frame, error, name)
 
     def _take_frame(self, frame: bytes, batch: Batch, members: Array, mark: Mark) -> None:
         opcode, key = read_prefix(frame)
@@ -214,6 +214,7 @@ class Sorter:
             stream.rows.extend((first, *mark, self._spool.append(frame), len(frame), 0))
             stream.frames += 1
             stream.bytes += len(frame)
+            stream.longest = max(stream.longest, len(frame))
             stream.end = max(stream.end, first + header.element_count)
 
     def _stream(self, operation: Operation, route: Route, mark: Mark) -> Stream:
@@ -237,6 +238,7 @@ class Sorter:
             stream.rows.extend((run.cargo.first, *run_marks[0].tolist(), mark.origin, *place))
         stream.frames += len(members)
         stream.bytes += train.wire_bytes
+        stream.longest = max(stream.longest, train.stride)
         stream.end = max(stream.end, train.cargo.end)
 
     def _take_progress(self, frame: bytes, batch: Batch, members: Array, mark: Mark) -> None:
@@ -274,7 +276,7 @@ class Sorter:
             sighting.count += 1
         else:
             operation.controls[frame] = Sighting(control, len(frame), mark)
-        if command in _ENDINGS:
+        if command in ENDINGS:
             operation.endings.add(control.header.transaction_id)
             operation.is_over = False
             self._ending[key] = operation

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -81,7 +81,7 @@ class Block(NamedTuple):
 
 
 class StreamReader:
-    """The totals and `gap` are final once `position` is END."""
+    """Gives its `runs` or, after `start`, blocks. The totals and `gap` are final at the end."""
 
     def __init__(
         self,
@@ -102,7 +102,7 @@ class StreamReader:
         self._spool, self._findings = spool, findings
         self._bits = flow.record.kulisch_bits if flow.record else assumed.kulisch_bits
         self._mtu = flow.record.mtu if flow.record else assumed.mtu or LARGEST_MTU
-        self._runs = self._fresh_runs(streams)
+        self.runs = self._fresh_runs(streams)
         self._run: Run | None = None
         self.position = 0  # of the next element that the capture holds
 
@@ -110,7 +110,7 @@ class StreamReader:
         self._advance(0)
 
     def _advance(self, position: int) -> None:
-        self._run = next(self._runs, None)
+        self._run = next(self.runs, None)
         self.position = max(position, self._run.train.cargo.first) if self._run else END
 
     def take(self, start: int, stop: int) -> Block | None:
@@ -210,14 +210,10 @@ class StreamReader:
             try:
                 return self._checked(read_train(data, self._mtu, bits), marks, bits)
             except FrameError as error:
-                self._refuse(row.number, error)
+                self._refuse(row.number, data, error)
                 return None
-        end = row.size - _MARK_BYTES * row.frames
-        marks = np.frombuffer(data, np.int64, offset=end).reshape(-1, 2)  # type: ignore[assignment]
-        payload = np.frombuffer(data, np.uint8, end - VALUES_OFFSET, VALUES_OFFSET)
-        count = row.frames * GROUP.unpack_from(data, STREAM.size)[2]
-        train = join_train(data[:VALUES_OFFSET], count, False, payload)
-        bits = self._bits or max(8, 8 * (len(payload) // count - 1))
+        train, marks = _stored_train(data, row.frames)
+        bits = self._bits or max(8, 8 * (len(train.cargo.payload) // train.cargo.count - 1))
         try:
             check_mtu(train.stride, self._mtu)
             return self._checked(train, marks, bits)
@@ -226,13 +222,13 @@ class StreamReader:
                 try:
                     self._checked(read_train(frame, self._mtu, bits), [mark], bits)
                 except FrameError as error:
-                    self._refuse(int(mark[0]), error)
+                    self._refuse(int(mark[0]), frame, error)
         if not self.spoilt:
             self._findings.add(row.number, UNCHECKED, "the values cannot be read at this width")
         return None
 
-    def _refuse(self, number: int, error: FrameError) -> None:
-        self._findings.add(number, error.rule, error.detail)
+    def _refuse(self, number: int, frame: bytes, error: FrameError) -> None:
+        self._findings.refuse(number, frame, error)
         self.spoilt = True
 
     def _checked(self, train: Train, marks: Sequence[Sequence[int]], bits: int) -> Run | None:
@@ -289,6 +285,22 @@ class StreamReader:
                 message = f"PROGRESS acknowledges element {unbroken}, which is not in the capture"
                 self._findings.add(int(numbers[watermarks > unbroken][0]), UNCHECKED, message)
                 ends_early = False
+
+
+def frames_in(stream: Stream, spool: Spool) -> Iterator[tuple[int, bytes]]:
+    """Each frame as it was captured, after its number."""
+    for row in _by_element([stream]):
+        data = spool.read(row.position, row.size)
+        parcel, marks = _stored_train(data, row.frames) if row.frames else (data, [[row.number]])
+        yield from zip([int(mark[0]) for mark in marks], frames_of(parcel), strict=True)
+
+
+def _stored_train(data: bytes, frames: int) -> tuple[Train, Any]:
+    end = len(data) - _MARK_BYTES * frames
+    payload = np.frombuffer(data, np.uint8, end - VALUES_OFFSET, VALUES_OFFSET)
+    count = frames * GROUP.unpack_from(data, STREAM.size)[2]
+    marks = np.frombuffer(data, np.int64, offset=end).reshape(-1, 2)
+    return join_train(data[:VALUES_OFFSET], count, False, payload), marks
 
 
 def _with_difference(finding: Finding, cargos: tuple[Cargo, Cargo], old: Run, new: Run) -> Finding:

@@ -10,7 +10,7 @@ import numpy as np
 from prism.capture import arrival
 from prism.capture.comparison import Expected, changed
 from prism.capture.findings import UNCHECKED, Finding, Findings
-from prism.capture.names import bits_texts, number_texts
+from prism.capture.names import value_text
 from prism.capture.streams import END, Block, StreamReader
 from prism.capture.topology import Junction
 from prism.exact import Accumulator, arrival_sum
@@ -144,7 +144,7 @@ class Arithmetic:
             if self._findings.has_room(rule):
                 format, seen = run.element(element)
                 right = expected.element(int(wrong[0]), format, run.kulisch_bits)
-                bits, texts = zip(_shown(*right), _shown(format, seen), strict=True)
+                bits, texts = zip(value_text(*right), value_text(format, seen), strict=True)
                 message = f"element {element} is {texts[1]}, but {source} gives {texts[0]}"
                 message += f"; {others:,} more in this frame are wrong" if others else ""
                 self._findings.append(Finding(number, rule, message, None, element, *bits))
@@ -155,11 +155,6 @@ class Arithmetic:
 
 def _lanes(wrong: Array, checkable: Array | None) -> Array:
     return (wrong if checkable is None else wrong & checkable).nonzero()[0]
-
-
-def _shown(format: int, payload: Array) -> tuple[str, str]:
-    bits, number = bits_texts(format, 1, payload)[0], number_texts(format, 1, payload)[0]
-    return bits, f"{Format(format).name} {bits} ({number})"
 
 
 def _frame_numbers(block: Block) -> Array:

@@ -1,0 +1,273 @@
+"""Sends a capture's manager and rank side to live switches, and compares what comes back."""
+
+import re
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from socket import gethostbyname
+from typing import NamedTuple
+
+from prism.capture.examination import verdict
+from prism.capture.findings import UNCHECKED, Findings
+from prism.capture.lifecycle import FROM_NODES, follow
+from prism.capture.names import key_text, mac_text, parse_key
+from prism.capture.operations import Sorter, context_in
+from prism.capture.reader import UNKNOWN_MAC, Capture
+from prism.capture.replay_link import Bench
+from prism.capture.replay_operation import Rerun, Session
+from prism.capture.replay_rewrite import Rewriter
+from prism.errors import InputError, LinkError
+from prism.files import replacing
+from prism.links import open_link
+from prism.protocol.machine import NEVER
+from prism.wire.codes import (
+    ETHERNET_HEADER_BYTES,
+    MANAGER_MAC,
+    NODE_MAC,
+    Command,
+    Opcode,
+    mac_bytes,
+)
+from prism.wire.frames import control_frame
+from prism.wire.layout import KEY
+
+VXLAN_PORT = 4789
+_MOST_OWN_SWITCHES = 256
+_LAST_ANSWERS = 0.05  # how long to wait for what frames that are sent blindly may cause
+
+
+@dataclass(frozen=True)
+class Options:
+    targets: Sequence[str] = ()  # HOST:PORT, or MAC=HOST:PORT for each switch of a tree
+    interface: str | None = None
+    macs: Sequence[str] = ()  # OLD=NEW, where OLD may be "switch" or "manager"
+    key: str | None = None
+    keeps_keys: bool = False
+    loops: int = 1  # 0 for ever
+    speed: float = 1.0  # infinite for top speed
+    timeout: float = 5.0
+    capture: Path | None = None
+
+
+class Replayed(NamedTuple):
+    key: str
+    live_key: str
+    compared: int
+    verdict: str
+
+
+@dataclass
+class _Survey:
+    """What a first reading of the capture shows."""
+
+    nodes: dict[bytes, None] = field(default_factory=dict)
+    managers: dict[bytes, None] = field(default_factory=dict)
+    mtu: int = 0  # the largest that a frame or a context needs
+    mtu_frame: int = 0
+    start_time: float = NEVER
+
+    def need(self, mtu: int, number: int) -> None:
+        if mtu > self.mtu:
+            self.mtu, self.mtu_frame = mtu, number
+
+
+class Replay:
+    """Iterate over `operations()`. The totals are final after that."""
+
+    def __init__(self, path: Path | str, options: Options) -> None:
+        self.findings = Findings()
+        self.frames_sent = self.sent_blindly = self.compared = 0
+        self.notes: list[str] = []
+        self._path, self._options = Path(path), options
+
+    @property
+    def verdict(self) -> str:
+        return verdict(self.findings.faults, self.findings.unchecked)
+
+    def operations(self) -> Iterator[Replayed]:
+        options = self._options
+        if options.targets and options.interface:
+            raise InputError("give --to or --interface, not both")
+        with ExitStack() as stack:
+            path = _rereadable(self._path, stack)
+            survey = self._survey(path)
+            if not survey.mtu:
+                self.findings.add(None, UNCHECKED, "the capture has no PRISM frames to send")
+                return
+            session = self._connect(survey, stack)
+            passes = 0
+            while passes < options.loops or not options.loops:
+                if not (yield from self._replay_once(path, survey, session)):
+                    break
+                passes += 1
+                session.rewriter.job_offset += 1
+            if session.loose_sent:
+                session.pause(time.monotonic() + _LAST_ANSWERS)
+            self.frames_sent, self.sent_blindly = session.bench.frames_sent, session.loose_sent
+        if not self.compared and self.verdict == "pass":
+            self.findings.add(None, UNCHECKED, "no RESULT value was both recorded and received")
+
+    def _replay_once(
+        self, path: Path, survey: _Survey, session: Session
+    ) -> Generator[Replayed, None, bool]:
+        """Returns whether the switches still answer."""
+        start, nanoseconds = time.monotonic(), 1e9 * self._options.speed
+        session.due = lambda recorded: start + (recorded - survey.start_time) / nanoseconds
+        reading, findings = Findings(), self.findings
+        reading.on_invalid = session.keep
+        for operation in Sorter(reading).operations(Capture(path)):
+            before = findings.faults, findings.unchecked
+            rerun = Rerun(operation, session)
+            rerun.run()
+            self.compared += rerun.compared
+            result = verdict(findings.faults > before[0], findings.unchecked > before[1])
+            if operation.streams or result != "pass":
+                yield Replayed(rerun.recorded.key, key_text(rerun.key), rerun.compared, result)
+            if rerun.is_silent:
+                return False
+        session.send_loose(NEVER)
+        return True
+
+    def _survey(self, path: Path) -> _Survey:
+        survey, capture, findings = _Survey(), Capture(path), Findings()
+        capture.name = Capture(self._path).name
+        addressed: dict[bytes, None] = {}
+        senders: dict[bytes, None] = {}
+
+        def note_invalid(number: int, frame: bytes) -> None:
+            survey.need(max(1, len(frame) - ETHERNET_HEADER_BYTES), number)
+
+        findings.on_invalid = note_invalid
+        for operation in Sorter(findings).operations(capture):
+            survey.start_time = min(survey.start_time, operation.start.time)
+            for node, stage in follow(operation, Findings()).stages.items():
+                survey.nodes[node] = survey.managers[stage.header.source_mac] = None
+                survey.need(context_in(stage.body).record.mtu, stage.mark.number)
+            for sighting in operation.controls.values():
+                survey.need(sighting.size - ETHERNET_HEADER_BYTES, sighting.mark.number)
+                header = sighting.header
+                if header.control_command in FROM_NODES:
+                    survey.nodes[header.source_mac] = None
+                else:
+                    addressed[header.destination_mac] = None
+                    senders[header.source_mac] = None
+            for route, stream in operation.streams.items():
+                survey.need(stream.longest - ETHERNET_HEADER_BYTES, stream.start.number)
+                if route.opcode == Opcode.DATA:
+                    addressed[route.destination_mac] = None
+        addressed.pop(UNKNOWN_MAC, None)
+        survey.nodes = survey.nodes or addressed or {mac_bytes(NODE_MAC): None}
+        survey.managers = survey.managers or senders or {mac_bytes(MANAGER_MAC): None}
+        if capture.damage:
+            self.findings.add(capture.records + 1, UNCHECKED, capture.damage)
+        for finding in findings.listed():
+            if finding.rule == UNCHECKED:
+                self.findings.append(finding)
+        return survey
+
+    def _connect(self, survey: _Survey, stack: ExitStack) -> Session:
+        options = self._options
+        targets = _targets(options.targets, list(survey.nodes))
+        is_ours = not (targets or options.interface)
+        if is_ours and len(survey.nodes) > _MOST_OWN_SWITCHES:
+            raise InputError(f"a replay starts at most {_MOST_OWN_SWITCHES} switches")
+        # A switch that stays up remembers the keys of earlier runs, and would call ours stale.
+        job_offset = 0 if is_ours or options.keeps_keys or options.key else time.time_ns()
+        has_ports = "," in (options.interface or "")
+        rewriter = Rewriter(parse_key(options.key or ""), job_offset, has_ports)
+        rewriter.macs = _mac_map(options.macs, survey)
+        host = next(iter(targets.values()), "127.0.0.1:").partition(":")[0]
+        link = open_link("ethernet" if options.interface else "udp", options.interface, host)
+        stack.enter_context(closing(link))
+        if survey.mtu > min(link.port_mtus):
+            raise InputError(
+                f"frame {survey.mtu_frame} needs an MTU of {survey.mtu}, but the link carries "
+                f"{min(link.port_mtus)}; nothing was sent"
+            )
+        scratch = options.capture and stack.enter_context(replacing(options.capture))
+        bench = Bench(link, stack.enter_context(scratch.open("wb")) if scratch else None, stack)
+        session = Session(bench, rewriter, self.findings, options.timeout, set(survey.nodes))
+        for node in survey.nodes:
+            if is_ours:
+                bench.start_switch(rewriter.mac(node), rewriter.mac(next(iter(survey.managers))))
+            else:
+                bench.addresses[rewriter.mac(node)] = targets.get(node)
+        for node in () if is_ours else survey.nodes:
+            self._greet(node, survey, session)
+        return session
+
+    def _greet(self, node: bytes, survey: _Survey, session: Session) -> None:
+        """Finds a switch under its recorded addresses or the usual ones, and learns its kind."""
+        rewriter, bench = session.rewriter, session.bench
+        pairs = [(rewriter.mac(node), rewriter.mac(next(iter(survey.managers))))]
+        usual = mac_bytes(NODE_MAC), mac_bytes(MANAGER_MAC)
+        if len(survey.nodes) == 1 and not self._options.macs and usual not in pairs:
+            pairs.append(usual)
+            bench.addresses[usual[0]] = bench.addresses[pairs[0][0]]
+        key = KEY.pack(time.time_ns(), 0, 0, 0, 0)
+        queries = [control_frame(*pair, key, n, Command.CAPS_QUERY) for n, pair in enumerate(pairs)]
+        answer = session.ask(queries, session.timeout)
+        if answer is None:
+            place = bench.addresses[pairs[0][0]] or self._options.interface
+            tried = " or ".join(f"{mac_text(a)} managed by {mac_text(b)}" for a, b in pairs)
+            raise LinkError(
+                f"no switch at {place} answers as {tried}; "
+                "name it with --mac switch=MAC and --mac manager=MAC"
+            )
+        if answer.transaction_id:
+            rewriter.macs |= {node: usual[0], **dict.fromkeys(survey.managers, usual[1])}
+            self.notes.append(f"the switch answers as {NODE_MAC}, so its frames are rewritten")
+        if answer.control_command == Command.ACK:
+            session.round_trip = None
+            self.notes.append("the switch is hardware, so DATA is sent once and without credit")
+
+
+def _rereadable(path: Path, stack: ExitStack) -> Path:
+    """A replay reads its capture several times, which a pipe does not allow."""
+    if str(path) != "-" and not path.is_fifo():
+        return path
+    copy = stack.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
+    source = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
+    shutil.copyfileobj(source, copy)
+    copy.flush()
+    return Path(copy.name)
+
+
+def _targets(texts: Sequence[str], nodes: list[bytes]) -> dict[bytes, str]:
+    """The address of each recorded switch."""
+    targets = {}
+    for text in texts:
+        mac, _, address = text.rpartition("=")
+        parts = re.fullmatch(r"(?:udp://)?([\w.-]+)(?::([0-9]{1,5}))?", address.strip())
+        if not parts or not 0 < int(parts[2] or VXLAN_PORT) <= 0xFFFF:
+            raise InputError(f"{address!r} is not an address, such as 127.0.0.1:{VXLAN_PORT}")
+        try:
+            host = gethostbyname(parts[1])
+        except (OSError, UnicodeError):
+            raise InputError(f"cannot find the host {parts[1]!r}") from None
+        targets[mac_bytes(mac) if mac else nodes[0]] = f"{host}:{int(parts[2] or VXLAN_PORT)}"
+    if texts and (targets.keys() != set(nodes) or len(texts) != len(nodes)):
+        names = ", ".join(map(mac_text, nodes))
+        raise InputError(
+            f"give --to MAC=HOST:PORT once for each of the capture's switches: {names}"
+        )
+    return targets
+
+
+def _mac_map(texts: Sequence[str], survey: _Survey) -> dict[bytes, bytes]:
+    """A switch trusts one manager, so all the recorded ones become one."""
+    macs = dict.fromkeys(survey.managers, next(iter(survey.managers)))
+    named = {"switch": list(survey.nodes), "manager": list(survey.managers)}
+    for text in texts:
+        old, equals, new = (part.strip() for part in text.partition("="))
+        if not equals:
+            raise InputError(f"{text!r} is not OLD=NEW, such as switch={NODE_MAC}")
+        if old == "switch" and len(survey.nodes) > 1:
+            raise InputError("the capture has several switches; name each by its MAC")
+        macs |= dict.fromkeys(named.get(old) or [mac_bytes(old)], mac_bytes(new))
+    return macs

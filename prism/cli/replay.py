@@ -1,0 +1,81 @@
+import math
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from prism.cli._capture import CaptureFile
+from prism.errors import InputError
+
+app = typer.Typer()
+_MOST_LINES = 20
+
+
+@app.command()
+def replay(
+    file: CaptureFile,
+    to: Annotated[
+        list[str] | None,
+        Option(metavar="[MAC=]HOST:PORT", help="A switch on the udp link; one for each of a tree."),
+    ] = None,
+    interface: Annotated[
+        str | None, Option("--interface", "-i", help="Send raw Ethernet on this interface.")
+    ] = None,
+    mac: Annotated[
+        list[str] | None,
+        Option(metavar="OLD=NEW", help="Rewrite a MAC. OLD may be switch or manager."),
+    ] = None,
+    key: Annotated[
+        str | None,
+        Option("--key", metavar="KEY", help="Rewrite keys, as in 9/*/*/2; * keeps a field."),
+    ] = None,
+    keep_keys: Annotated[
+        bool, Option("--keep-keys", help="Give a target the recorded job IDs, not fresh ones.")
+    ] = False,
+    loop: Annotated[int, Option("--loop", "-l", min=0, help="Replay so often; 0 for ever.")] = 1,
+    multiplier: Annotated[
+        float | None, Option("--multiplier", "-x", help="Times the recorded speed.  [default: 1]")
+    ] = None,
+    topspeed: Annotated[bool, Option("--topspeed", "-t", help="Leave no pauses.")] = False,
+    timeout: Annotated[float, Option(help="Seconds to wait for a silent switch.")] = 5.0,
+    pcap: Annotated[Path | None, Option(metavar="FILE", help="Record the replay.")] = None,
+) -> None:
+    """Send a capture's manager and rank side to a switch, and compare the RESULT values.
+
+    With no --to or --interface, it starts a switch on loopback for each one in the capture.
+    Exit status: 0 the same values, 1 others or a failure, 3 nothing could be compared.
+    """
+    from prism.capture.names import counted
+    from prism.capture.replay import Options, Replay
+    from prism.capture.report import finding_line
+    from prism.capture.verify import EXIT_STATUS
+
+    if topspeed and multiplier is not None:
+        raise InputError("give --topspeed or --multiplier, not both")
+    speed = math.inf if topspeed else 1.0 if multiplier is None else multiplier
+    if not (speed > 0 and timeout > 0):
+        raise InputError("--multiplier and --timeout must be above 0")
+    options = Options(to or (), interface, mac or (), key, keep_keys, loop, speed, timeout, pcap)
+    run, count, shown = Replay(file, options), 0, 0
+    for operation in run.operations():
+        count += 1
+        if shown < _MOST_LINES * (1 if operation.verdict == "pass" else 2):
+            shown += 1
+            renamed = f" as {operation.live_key}" if operation.live_key != operation.key else ""
+            compared = counted(operation.compared, "value")
+            print(
+                f"operation {operation.key}{renamed}: {operation.verdict}, {compared}", flush=True
+            )
+        elif sys.stderr.isatty() and count % 100 == 0:
+            print(f"{count:,} operations, {run.verdict} so far", end="\r", file=sys.stderr)
+    for note in run.notes:
+        print(f"note: {note}")
+    if run.sent_blindly:
+        print(f"note: invalid or unbound frames, sent once as they are: {run.sent_blindly:,}")
+    for finding in run.findings.listed()[:_MOST_LINES]:
+        print(finding_line(finding))
+    totals = counted(count, "operation"), f"{counted(run.frames_sent, 'frame')} sent"
+    print(f"{run.verdict.upper()}: {', '.join(totals)}, {counted(run.compared, 'value')} compared")
+    raise typer.Exit(EXIT_STATUS[run.verdict])
