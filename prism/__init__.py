@@ -20,10 +20,10 @@ from prism.errors import (
 
 if TYPE_CHECKING:
     from prism.cluster.async_communicator import AsyncCommunicator, connect_async
-    from prism.cluster.calls import PartialSum
     from prism.cluster.communicator import Communicator, connect
     from prism.cluster.local import Cluster
     from prism.exact.arrays import exact_sum
+    from prism.exact.partial import PartialSum
     from prism.links.faults import Faults, Partition
 
 _HOMES = {
@@ -31,7 +31,7 @@ _HOMES = {
     "Cluster": "cluster.local",
     "Communicator": "cluster.communicator",
     "Faults": "links.faults",
-    "PartialSum": "cluster.calls",
+    "PartialSum": "exact.partial",
     "Partition": "links.faults",
     "connect": "cluster.communicator",
     "connect_async": "cluster.async_communicator",

@@ -6,12 +6,13 @@ from collections.abc import Generator, Iterable
 from types import TracebackType
 from typing import Any, Self, Unpack, cast
 
-from prism.cluster.calls import Options, PartialSum, Request
+from prism.cluster.calls import Options, Request
 from prism.cluster.communicator import CONNECT_TIMEOUT, is_orderly
 from prism.cluster.pump import Pump
 from prism.cluster.session import Session
 from prism.errors import InputError, OperationError
 from prism.exact import Array
+from prism.exact.partial import PartialSum
 from prism.protocol.transfer import Call
 
 _MOST_OPEN_CALLS = 128  # later ones wait their turn, so that a turn's work stays bounded

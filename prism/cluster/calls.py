@@ -8,7 +8,7 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from prism.errors import InputError
-from prism.exact import Accumulator, Array, Format, Kulisch, Sum, Values
+from prism.exact import Accumulator, Array, Format, Kulisch, Values
 from prism.exact.arrays import flat_term, flat_terms, require_float32
 from prism.exact.formats import (
     DTYPES,
@@ -19,10 +19,10 @@ from prism.exact.formats import (
     result_format,
     type_name,
 )
+from prism.exact.partial import PartialSum
 from prism.protocol.messages import Signature
 from prism.protocol.transfer import Call
 
-_LOOSE_TERMS = 16  # terms are cheaper as they are, until there are this many
 _EXACT = int(Accumulator.KULISCH_FIXED)
 _UNUSABLE = Signature(None, Format.FP32, 1, None, None, _EXACT, None, None)
 
@@ -33,30 +33,6 @@ class Options(TypedDict, total=False):
     accumulator: str | Accumulator  # "kulisch_fixed", or the inexact "fp32_arrival"
     partial: str | Format | None  # how sums travel between switches: "kulisch", "auto" or "fp32"
     kulisch_bits: int | None
-
-
-class PartialSum:
-    """The exact sum of any number of terms of one shape, in memory that does not grow with them."""
-
-    def __init__(self) -> None:
-        self.shape: tuple[int, ...] | None = None
-        self.count = 0
-        self.formats: set[Format] = set()
-        self.terms: list[Values] = []
-
-    def add(self, array: Any) -> None:
-        """Takes the array's values as they are now."""
-        self._take(array, copy=True)
-
-    def _take(self, array: Any, copy: bool) -> None:
-        term, shape = flat_term(array, f"term {self.count}")
-        if self.shape not in (None, shape):
-            raise InputError(f"term {self.count} has shape {shape}, but term 0 has {self.shape}")
-        self.shape, self.count = shape, self.count + 1
-        self.formats.add(format_of(term.dtype))
-        self.terms.append(term.copy() if copy else term)
-        if len(self.terms) > _LOOSE_TERMS:
-            self.terms = [Sum(self.terms).to_kulisch()]
 
 
 class Request:
@@ -87,7 +63,7 @@ class Request:
         options: Options,
     ) -> "Request":
         try:
-            total = terms if isinstance(terms, PartialSum) else _collect(terms)
+            total = terms if isinstance(terms, PartialSum) else PartialSum.of(terms)
             shape = getattr(out, "shape", None) if total.shape is None else total.shape
             self._build(
                 total.terms, total.count, shape, total.formats, None, dtype, out, timeout, options
@@ -150,16 +126,6 @@ class Request:
             self.call.in_place = True
             return term
         return term.copy()
-
-
-def _collect(terms: Iterable[Any]) -> PartialSum:
-    if not isinstance(terms, Iterable):
-        raise InputError(f"expected a list of arrays, not {type(terms).__name__}")
-    total = PartialSum()
-    for term in terms:
-        # A generator may hand over the same buffer again.
-        total._take(term, copy=not isinstance(terms, Sequence | np.ndarray))
-    return total
 
 
 def _is_plain(out: Array) -> bool:

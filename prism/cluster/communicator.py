@@ -16,12 +16,13 @@ from contextlib import ExitStack, suppress
 from types import TracebackType
 from typing import Any, Self, Unpack, cast
 
-from prism.cluster.calls import Options, PartialSum, Request
+from prism.cluster.calls import Options, Request
 from prism.cluster.channel import Channel
 from prism.cluster.member import RECONNECT_PAUSE
 from prism.cluster.session import Session
 from prism.errors import InputError, PrismError
 from prism.exact import Array
+from prism.exact.partial import PartialSum
 from prism.protocol.transfer import Call
 
 CONNECT_TIMEOUT = 10.0

@@ -16,7 +16,7 @@ import numpy as np
 from prism.exact import environment
 from prism.exact.environment import DefaultEnvironment
 from prism.exact.formats import DTYPES, Array, Format, value_bytes
-from prism.exact.kulisch import FLOAT_LIMBS, Kulisch, Values, concatenate, limb_unit
+from prism.exact.kulisch import FLOAT_LIMBS, Kulisch, Values, limb_unit
 from prism.exact.rounding import bits_of, round_into
 
 BLOCK_LANES = 16384  # the float64 planes of one block stay in the second-level cache
@@ -72,12 +72,6 @@ class Sum:
                     out[block][lanes] = exact.to_odd_floats()
         return out
 
-    def to_kulisch(self) -> Kulisch:
-        """The sum as one term of a later sum."""
-        starts = range(0, self.lanes or 1, _LIMB_LANES)
-        blocks = [Kulisch.total([t[at : at + _LIMB_LANES] for t in self.terms]) for at in starts]
-        return Kulisch.total([concatenate(blocks)])
-
     def to_elements(self, bits: int, out: Array | None = None) -> Array:
         """The sum as Kulisch elements in their wire form, one row a lane."""
         if out is None:
@@ -118,11 +112,11 @@ def _bounds(terms: Sequence[Array], with_lower: bool) -> tuple[Array, Array, boo
     lanes = len(terms[0])
     lower, upper, wide, words = (plane[:lanes] for plane in _scratch.planes)
     environment.start_rounding_up()
-    _widen(terms[0], upper, words)
+    widen(terms[0], upper, words)
     if with_lower:
         np.negative(upper, lower)
     for term in terms[1:]:
-        _widen(term, wide, words)
+        widen(term, wide, words)
         np.add(upper, wide, upper)
         if with_lower:
             np.subtract(lower, wide, lower)
@@ -132,7 +126,7 @@ def _bounds(terms: Sequence[Array], with_lower: bool) -> tuple[Array, Array, boo
     return lower, upper, not rounded
 
 
-def _widen(term: Array, out: Array, words: Array) -> None:
+def widen(term: Array, out: Array, words: Array) -> None:
     """`out[...] = term`, without NumPy's slow element-by-element casts of 16-bit floats."""
     if term.itemsize != 2 or len(term) < 1024:
         out[...] = term
