@@ -43,7 +43,7 @@ class Launcher:
 
     def start(self) -> None:
         try:
-            for name in ("manager", *self.spec.switches):
+            for name in ("manager", *self.spec.services):
                 self.spawn(name)
             self.wait_until_ready()
         except BaseException:

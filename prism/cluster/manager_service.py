@@ -5,6 +5,7 @@ import json
 import secrets
 import socket
 import time
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -21,11 +22,14 @@ from prism.protocol.planner import Site
 from prism.wire.codes import mac_bytes
 
 _HELLO_TIMEOUT = 10.0
+# A card cannot tell us of its link. Its profile or its capability pages may narrow these.
+_CARD_MTU, _CARD_BUFFER_BYTES = 1500, 1 << 20
 
 
 class ManagerService:
     def __init__(self, spec: ClusterSpec, link: Link) -> None:
         self.spec, self.link = spec, link
+        link.claim(spec.manager_mac)
         self.manager = Manager(spec.tree, spec.settings, secrets.randbits(64))
         self.channels: dict[Member, Channel] = {}
         self._members: dict[Channel, Member | None] = {}  # None until its hello
@@ -35,6 +39,11 @@ class ManagerService:
         self._loop = asyncio.get_running_loop()
         self._alarm = Alarm(self.turn)
         self._loop.add_reader(link.fileno(), self.turn)
+        for name in spec.cards:
+            address = spec.switches[name].listen if spec.link == "udp" else None
+            site = spec.site(name, address, spec.mtu or _CARD_MTU, _CARD_BUFFER_BYTES)
+            self.manager.add_switch(name, site, has_channel=False)
+        self._loop.call_soon(self.turn)
 
     @property
     def is_ready(self) -> bool:
@@ -124,14 +133,18 @@ class ManagerService:
 
     def _seat(self, hello: dict[str, Any], now: float) -> tuple[Member, dict[str, Any]]:
         limits = int(hello["mtu"]), int(hello["buffer_bytes"])
+        frames = int(hello["buffer_frames"])
         if "switch" in hello:
             name, address = str(hello["switch"]), hello["address"]
             if name not in self.spec.switches:
                 raise InputError(f"there is no switch {name!r}: {', '.join(self.spec.switches)}")
-            self.manager.add_switch(name, self.spec.site(name, address and str(address), *limits))
+            site = self.spec.site(name, address and str(address), *limits)
+            self.manager.add_switch(name, replace(site, buffer_frames=frames))
             return name, {}
         name, rank, members = str(hello["group"]), int(hello["rank"]), hello["members"]
-        site = Site(mac_bytes(hello["mac"]), mtu=limits[0], buffer_bytes=limits[1])
+        site = Site(
+            mac_bytes(hello["mac"]), mtu=limits[0], buffer_bytes=limits[1], buffer_frames=frames
+        )
         members = None if members is None else list(map(int, members))
         group = self.manager.add_rank(name, members, rank, site, bool(hello["has_history"]), now)
         return (name, rank), {"ranks": list(group.seats)}

@@ -63,7 +63,7 @@ class Session:
     def _hello(self, link_kind: str) -> dict[str, Any]:
         if not hasattr(self, "member"):
             link = open_link(link_kind, self._listen, self.address.host)
-            self._mac = link.mac or rank_mac(self.rank)
+            self._mac = link.claim(link.mac or rank_mac(self.rank), or_another=True)
             name = f"the manager at {self.address}"
             self.member = Member(Rank(self.rank, self._mac, link.allocate, name), link)
         return {
@@ -73,5 +73,6 @@ class Session:
             "mac": self._mac.hex(":"),
             "mtu": min(self.member.link.port_mtus),
             "buffer_bytes": self.member.link.buffer_bytes,
+            "buffer_frames": self.member.link.buffer_frames,
             "has_history": self.member.machine.has_history,
         }

@@ -41,6 +41,7 @@ class SwitchSpec:
     listen: str = ""  # in the link's notation; by default any free address
     ports: Mapping[str, int] = field(default_factory=dict)  # as in `Site`
     faults: Faults = NO_FAULTS
+    is_card: bool = False  # it runs no service of ours, and only answers frames
 
     def __post_init__(self) -> None:
         check_backend(self.backend)
@@ -59,6 +60,7 @@ class ClusterSpec:
     # The manager's HTTP service; port 0 is any free one. On `udp`, give the address at which other
     # hosts reach this one, since the switches that a launcher starts take it too.
     listen: tuple[str, int] = ("127.0.0.1", 0)
+    manager_interface: str | None = None  # on `ethernet`
 
     def __post_init__(self) -> None:
         if self.link not in (*REAL_LINKS, "sim"):
@@ -110,12 +112,23 @@ class ClusterSpec:
         return {"manager": self.manager_mac, **ranks} | {n: s.mac for n, s in self.switches.items()}
 
     @property
+    def cards(self) -> list[str]:
+        return [name for name, switch in self.switches.items() if switch.is_card]
+
+    @property
+    def services(self) -> list[str]:
+        """The switches that are processes of ours."""
+        return [name for name, switch in self.switches.items() if not switch.is_card]
+
+    @property
     def settings(self) -> Settings:
         return Settings(self.manager_mac, self.mtu, self.window_frames)
 
     def create_switch(self, name: str, link: Link | None = None) -> Switch:
         spec = self.switches[name]
         profile = parse_profile(spec.profile)
+        if link:
+            link.claim(spec.mac)
         # With no link, or one without ports of its own, every port of the build is the one way in.
         mtus: Sequence[int] = link.port_mtus if link else (MTUS[-1],)
         station = Station(
@@ -125,7 +138,7 @@ class ClusterSpec:
         return Switch(station, create_backend(spec.backend), link.allocate if link else new_bytes)
 
     def create_tap(self, name: str) -> Tap:
-        tapped = frozenset(switch.mac for switch in self.switches.values())
+        tapped = frozenset(self.switches[each].mac for each in self.services)
         tap = Tap(self.macs, tapped, (self.seed, list(self.switches).index(name)))
         tap.set_faults(self.switches[name].faults)
         return tap

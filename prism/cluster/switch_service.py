@@ -41,7 +41,7 @@ class SwitchService:
         self._member.handle = self._handle
         # What the manager can ask for, beyond the protocol. Arguments and answers are JSON data.
         self.verbs: dict[str, Callable[[Any], Any]] = {
-            "report": lambda _: switch_report(self.switch, self.tap, self.link.drops)
+            "report": lambda _: switch_report(self.switch, self.tap, self.link.count_drops())
         }
 
     async def serve(self) -> None:
@@ -65,6 +65,7 @@ class SwitchService:
             "address": self.link.address,
             "mtu": min(self.link.port_mtus),
             "buffer_bytes": self.link.buffer_bytes,
+            "buffer_frames": self.link.buffer_frames,
         }
 
     def _handle(self, message: Message, now: float) -> None:

@@ -20,6 +20,7 @@ class Link(ABC):
     mac: bytes | None = None  # if the link dictates one
     port_mtus: Sequence[int] = (MTUS[-1],)
     buffer_bytes: int  # frame bytes that can wait here without being dropped
+    buffer_frames = 1 << 30  # and how many frames, however short
 
     def __init__(self) -> None:
         self.drops: Counter[str] = Counter()
@@ -37,6 +38,14 @@ class Link(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def claim(self, mac: bytes, *, or_another: bool = False) -> bytes:
+        """Makes this end the owner of a MAC, on a link that delivers by MAC. Gives the MAC."""
+        return mac
+
+    def count_drops(self) -> dict[str, int]:
+        """`drops`, with those that the kernel counts."""
+        return self.drops
 
     def allocate(self, size: int) -> Array:
         """Memory for values that are about to be sent, where sending them costs least."""

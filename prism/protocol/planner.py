@@ -45,6 +45,7 @@ class Site:
     ports: Mapping[str, int] = field(default_factory=dict)
     # Stands in for the capability pages of a switch that has none.
     profile: Profile = SOFTWARE
+    buffer_frames: int = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -177,10 +178,13 @@ class Plan:
         limits = [self._settings.window_frames or STREAM_BYTES // frame_bytes]
         limits.append(-(-self.length // fewest))
         limits += [self._seats[rank].buffer_bytes // frame_bytes for rank in self.signatures]
+        limits += [self._seats[rank].buffer_frames for rank in self.signatures]
         for node, parent in self.tree.walk():
             site, streams = self._switches[node.name], len(node.children) + (parent is not None)
             room = min(site.buffer_bytes, site.profile.window_bytes // _SHARE) // frame_bytes
-            limits.append(min(room, site.profile.window_intervals // _SHARE) // streams)
+            limits.append(
+                min(room, site.buffer_frames, site.profile.window_intervals // _SHARE) // streams
+            )
         return max(1, min(limits))
 
     def _context(self, node: Node, parent: Node | None, count: int) -> Context:
