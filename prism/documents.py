@@ -214,7 +214,8 @@ class _Builder:
 
     def _mapping(self, depth: int) -> _Mapping:
         mapping = _Mapping()
-        mapping.lines = lines = {}
+        mapping.lines = {}
+        lines = mapping.lines
         for event in self._children():
             key = self._value(event, depth)
             if isinstance(key, list | dict):

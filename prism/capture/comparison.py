@@ -71,4 +71,4 @@ def _unlike(ours: Array, theirs: Array) -> Array:
 def _unequal(ours: Kulisch, theirs: Kulisch) -> Array:
     difference = Kulisch.total([ours, Kulisch(-theirs.limbs, theirs.low, theirs.special)])
     apart = difference.normalized().limbs.any(axis=0) & np.isfinite(ours.special)
-    return apart | _unlike(ours.special, theirs.special)  # type: ignore[no-any-return]
+    return apart | _unlike(ours.special, theirs.special)

@@ -21,9 +21,10 @@ from prism.capture.reader import UNKNOWN_MAC, Capture
 from prism.capture.replay_link import Bench
 from prism.capture.replay_operation import Rerun, Session
 from prism.capture.replay_rewrite import Rewriter
+from prism.cluster.spec import SwitchSpec
 from prism.errors import InputError, LinkError
 from prism.files import replacing
-from prism.links import open_link
+from prism.links import REAL_LINKS, open_link
 from prism.protocol.machine import NEVER
 from prism.wire.codes import (
     ETHERNET_HEADER_BYTES,
@@ -36,16 +37,19 @@ from prism.wire.codes import (
 from prism.wire.frames import control_frame
 from prism.wire.layout import KEY
 
-VXLAN_PORT = 4789
 _MOST_OWN_SWITCHES = 256
 _LAST_ANSWERS = 0.05  # how long to wait for what frames that are sent blindly may cause
 
 
 @dataclass(frozen=True)
 class Options:
-    targets: Sequence[str] = ()  # HOST:PORT, or MAC=HOST:PORT for each switch of a tree
-    interface: str | None = None
-    macs: Sequence[str] = ()  # OLD=NEW, where OLD may be "switch" or "manager"
+    targets: Sequence[str] = ()  # an address, or MAC=ADDRESS for each switch of a tree
+    link: str = "udp"
+    profile: str = "software"  # of the switches that are started if there is no target
+    backend: str = "numpy"
+    switch_mac: str | None = None
+    manager_mac: str | None = None
+    macs: Sequence[str] = ()  # OLD=NEW
     key: str | None = None
     keeps_keys: bool = False
     loops: int = 1  # 0 for ever
@@ -91,8 +95,10 @@ class Replay:
 
     def operations(self) -> Iterator[Replayed]:
         options = self._options
-        if options.targets and options.interface:
-            raise InputError("give --to or --interface, not both")
+        if options.link not in REAL_LINKS:
+            raise InputError(f"a replay needs one of the links {', '.join(REAL_LINKS)}")
+        if options.link == "ethernet" and len(options.targets) != 1:
+            raise InputError("on the ethernet link, give --target once: the interface to send on")
         with ExitStack() as stack:
             path = _rereadable(self._path, stack)
             survey = self._survey(path)
@@ -172,17 +178,17 @@ class Replay:
 
     def _connect(self, survey: _Survey, stack: ExitStack) -> Session:
         options = self._options
-        targets = _targets(options.targets, list(survey.nodes))
-        is_ours = not (targets or options.interface)
+        interfaces = options.targets[0] if options.link == "ethernet" else None
+        targets = {} if interfaces else _targets(options, list(survey.nodes))
+        is_ours = not options.targets
         if is_ours and len(survey.nodes) > _MOST_OWN_SWITCHES:
             raise InputError(f"a replay starts at most {_MOST_OWN_SWITCHES} switches")
         # A switch that stays up remembers the keys of earlier runs, and would call ours stale.
         job_offset = 0 if is_ours or options.keeps_keys or options.key else time.time_ns()
-        has_ports = "," in (options.interface or "")
-        rewriter = Rewriter(parse_key(options.key or ""), job_offset, has_ports)
-        rewriter.macs = _mac_map(options.macs, survey)
-        host = next(iter(targets.values()), "127.0.0.1:").partition(":")[0]
-        link = open_link("ethernet" if options.interface else "udp", options.interface, host)
+        rewriter = Rewriter(parse_key(options.key or ""), job_offset, "," in (interfaces or ""))
+        rewriter.macs = _mac_map(options, survey)
+        toward = next(iter(targets.values()), "") if options.link == "udp" else ""
+        link = open_link(options.link, interfaces, toward.partition(":")[0] or "127.0.0.1")
         stack.enter_context(closing(link))
         if survey.mtu > min(link.port_mtus):
             raise InputError(
@@ -194,30 +200,32 @@ class Replay:
         session = Session(bench, rewriter, self.findings, options.timeout, set(survey.nodes))
         for node in survey.nodes:
             if is_ours:
-                bench.start_switch(rewriter.mac(node), rewriter.mac(next(iter(survey.managers))))
+                spec = SwitchSpec(rewriter.mac(node), options.backend, options.profile)
+                bench.start_switch(options.link, spec, rewriter.mac(next(iter(survey.managers))))
             else:
                 bench.addresses[rewriter.mac(node)] = targets.get(node)
-        for node in () if is_ours else survey.nodes:
+        for node in survey.nodes:
             self._greet(node, survey, session)
         return session
 
     def _greet(self, node: bytes, survey: _Survey, session: Session) -> None:
         """Finds a switch under its recorded addresses or the usual ones, and learns its kind."""
         rewriter, bench = session.rewriter, session.bench
-        pairs = [(rewriter.mac(node), rewriter.mac(next(iter(survey.managers))))]
+        recorded = node, next(iter(survey.managers))
+        pairs = [(rewriter.mac(node), rewriter.mac(recorded[1]))]
         usual = mac_bytes(NODE_MAC), mac_bytes(MANAGER_MAC)
-        if len(survey.nodes) == 1 and not self._options.macs and usual not in pairs:
+        if len(survey.nodes) == 1 and self._options.targets and pairs[0] == recorded != usual:
             pairs.append(usual)
             bench.addresses[usual[0]] = bench.addresses[pairs[0][0]]
         key = KEY.pack(time.time_ns(), 0, 0, 0, 0)
         queries = [control_frame(*pair, key, n, Command.CAPS_QUERY) for n, pair in enumerate(pairs)]
         answer = session.ask(queries, session.timeout)
         if answer is None:
-            place = bench.addresses[pairs[0][0]] or self._options.interface
+            place = bench.addresses[pairs[0][0]] or self._options.targets[0]
             tried = " or ".join(f"{mac_text(a)} managed by {mac_text(b)}" for a, b in pairs)
             raise LinkError(
                 f"no switch at {place} answers as {tried}; "
-                "name it with --mac switch=MAC and --mac manager=MAC"
+                "name it with --switch-mac and --manager-mac"
             )
         if answer.transaction_id:
             rewriter.macs |= {node: usual[0], **dict.fromkeys(survey.managers, usual[1])}
@@ -238,36 +246,41 @@ def _rereadable(path: Path, stack: ExitStack) -> Path:
     return Path(copy.name)
 
 
-def _targets(texts: Sequence[str], nodes: list[bytes]) -> dict[bytes, str]:
+def _targets(options: Options, nodes: list[bytes]) -> dict[bytes, str]:
     """The address of each recorded switch."""
     targets = {}
-    for text in texts:
-        mac, _, address = text.rpartition("=")
-        parts = re.fullmatch(r"(?:udp://)?([\w.-]+)(?::([0-9]{1,5}))?", address.strip())
-        if not parts or not 0 < int(parts[2] or VXLAN_PORT) <= 0xFFFF:
-            raise InputError(f"{address!r} is not an address, such as 127.0.0.1:{VXLAN_PORT}")
-        try:
-            host = gethostbyname(parts[1])
-        except (OSError, UnicodeError):
-            raise InputError(f"cannot find the host {parts[1]!r}") from None
-        targets[mac_bytes(mac) if mac else nodes[0]] = f"{host}:{int(parts[2] or VXLAN_PORT)}"
-    if texts and (targets.keys() != set(nodes) or len(texts) != len(nodes)):
+    for text in options.targets:
+        mac, _, address = (part.strip() for part in text.rpartition("="))
+        address = _udp_address(address) if options.link == "udp" else address
+        targets[mac_bytes(mac) if mac else nodes[0]] = address
+    if targets and (targets.keys() != set(nodes) or len(options.targets) != len(nodes)):
         names = ", ".join(map(mac_text, nodes))
-        raise InputError(
-            f"give --to MAC=HOST:PORT once for each of the capture's switches: {names}"
-        )
+        raise InputError(f"give --target MAC=ADDRESS once for each recorded switch: {names}")
     return targets
 
 
-def _mac_map(texts: Sequence[str], survey: _Survey) -> dict[bytes, bytes]:
-    """A switch trusts one manager, so all the recorded ones become one."""
-    macs = dict.fromkeys(survey.managers, next(iter(survey.managers)))
-    named = {"switch": list(survey.nodes), "manager": list(survey.managers)}
-    for text in texts:
-        old, equals, new = (part.strip() for part in text.partition("="))
+def _udp_address(text: str) -> str:
+    parts = re.fullmatch(r"([\w.-]+):([0-9]{1,5})", text)
+    if not parts or not 0 < int(parts[2]) <= 0xFFFF:
+        raise InputError(f"the target is {text!r}, but on the udp link it must be HOST:PORT")
+    try:
+        return f"{gethostbyname(parts[1])}:{int(parts[2])}"
+    except (OSError, UnicodeError):
+        raise InputError(f"cannot find the host {parts[1]!r}") from None
+
+
+def _mac_map(options: Options, survey: _Survey) -> dict[bytes, bytes]:
+    macs = {}
+    for text in options.macs:
+        old, equals, new = text.partition("=")
         if not equals:
-            raise InputError(f"{text!r} is not OLD=NEW, such as switch={NODE_MAC}")
-        if old == "switch" and len(survey.nodes) > 1:
-            raise InputError("the capture has several switches; name each by its MAC")
-        macs |= dict.fromkeys(named.get(old) or [mac_bytes(old)], mac_bytes(new))
-    return macs
+            raise InputError(f"{text!r} is not two MAC addresses, as OLD=NEW")
+        macs[mac_bytes(old)] = mac_bytes(new)
+    if options.switch_mac:
+        if len(survey.nodes) > 1:
+            raise InputError("the capture has several switches; rewrite each with --mac OLD=NEW")
+        macs |= dict.fromkeys(survey.nodes, mac_bytes(options.switch_mac))
+    # A switch trusts one manager, so all the recorded ones become one.
+    first = next(iter(survey.managers))
+    manager = mac_bytes(options.manager_mac) if options.manager_mac else macs.get(first, first)
+    return macs | dict.fromkeys(survey.managers, manager)

@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from typing import BinaryIO
 
-from prism.backends import create_backend
+from prism.cluster.spec import ClusterSpec, SwitchSpec
 from prism.cluster.stepping import step
 from prism.links import Link, open_link
-from prism.protocol.admission import Station
 from prism.protocol.machine import NEVER, Hop, Outbox
-from prism.protocol.profile import SOFTWARE
 from prism.protocol.switch import Switch
+from prism.protocol.tree import parse_tree
 from prism.wire import pcap
 from prism.wire.train import Parcel, frame_count, macs_of
 
@@ -32,12 +31,13 @@ class Bench:
         if capture:
             capture.write(pcap.FILE_HEADER)
 
-    def start_switch(self, mac: bytes, manager_mac: bytes) -> None:
-        link = self._stack.enter_context(closing(open_link("udp", "127.0.0.1:0")))
-        station = Station(SOFTWARE, mac, manager_mac, 0, link.port_mtus)
-        self._switches[link] = Switch(station, create_backend("numpy"))
+    def start_switch(self, kind: str, spec: SwitchSpec, manager_mac: bytes) -> None:
+        link = self._stack.enter_context(closing(open_link(kind, "")))
+        tree = parse_tree(1)
+        cluster = ClusterSpec(tree, {tree.name: spec}, kind, manager_mac=manager_mac)
+        self._switches[link] = cluster.create_switch(tree.name, link)
         self._selector.register(link, selectors.EVENT_READ, link)
-        self.addresses[mac] = link.address
+        self.addresses[spec.mac] = link.address
 
     def hop(self, mac: bytes, port: int = 0) -> Hop:
         """A frame for no known switch goes to the first, which is to drop it."""

@@ -23,7 +23,10 @@ from prism.wire.train import VALUES_OFFSET, Cargo, Train, frames_of
 
 END = 2**33  # beyond any element
 _MARK_BYTES = 16
-_WIDTHS = (*range(280, 4097, 8), *range(272, 0, -8))  # the widest of each element size
+_WIDTHS: tuple[int, ...] = (
+    *range(280, 4097, 8),
+    *range(272, 0, -8),
+)  # the widest of each element size
 
 
 class Assumptions(NamedTuple):

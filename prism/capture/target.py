@@ -24,6 +24,7 @@ from prism.wire.train import frames_of
 
 class Target(ABC):
     mtu: int = MTUS[-1]  # the largest that the link carries
+    pads = False  # whether short frames may be padded on the way, as a card does
     switch: Switch | None = None  # if it runs here
 
     @abstractmethod
@@ -73,6 +74,7 @@ class LinkTarget(Target):
     def __init__(self, link: Link, address: str | None, own: Member[Switch] | None = None) -> None:
         self._link, self._hop, self._own = link, Hop(0, address), own
         self.mtu = min(link.port_mtus)
+        self.pads = link.mac is not None
         self.switch = own.machine if own else None
 
     def now(self) -> float:

@@ -92,4 +92,4 @@ def _thinned(parts: list[Array]) -> Array:
     """The times, with no two in one column of the picture."""
     times = np.concatenate(parts)
     column = max(1, int(np.ptp(times)) // _MOST_POINTS)
-    return times[np.unique(times // column, return_index=True)[1]]  # type: ignore[no-any-return]
+    return times[np.unique(times // column, return_index=True)[1]]

@@ -7,6 +7,7 @@ import typer
 from typer import Option
 
 from prism.cli._capture import CaptureFile
+from prism.cli._target import BackendName, ProfileName
 from prism.errors import InputError
 
 app = typer.Typer()
@@ -16,17 +17,20 @@ _MOST_LINES = 20
 @app.command()
 def replay(
     file: CaptureFile,
-    to: Annotated[
+    target: Annotated[
         list[str] | None,
-        Option(metavar="[MAC=]HOST:PORT", help="A switch on the udp link; one for each of a tree."),
+        Option(
+            metavar="[MAC=]ADDRESS",
+            help="The switch: HOST:PORT on udp, its name on shm, the interface that leads to it on "
+            "ethernet. For a tree, once for each recorded switch.  [default: start them]",
+        ),
     ] = None,
-    interface: Annotated[
-        str | None, Option("--interface", "-i", help="Send raw Ethernet on this interface.")
-    ] = None,
-    mac: Annotated[
-        list[str] | None,
-        Option(metavar="OLD=NEW", help="Rewrite a MAC. OLD may be switch or manager."),
-    ] = None,
+    link: Annotated[str, Option(help="udp, shm or ethernet.")] = "udp",
+    profile: ProfileName = "software",
+    backend: BackendName = "numpy",
+    switch_mac: Annotated[str | None, Option(metavar="MAC", help="Rewrite the switch's.")] = None,
+    manager_mac: Annotated[str | None, Option(metavar="MAC", help="Rewrite the manager's.")] = None,
+    mac: Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Rewrite any MAC.")] = None,
     key: Annotated[
         str | None,
         Option("--key", metavar="KEY", help="Rewrite keys, as in 9/*/*/2; * keeps a field."),
@@ -44,7 +48,7 @@ def replay(
 ) -> None:
     """Send a capture's manager and rank side to a switch, and compare the RESULT values.
 
-    With no --to or --interface, it starts a switch on loopback for each one in the capture.
+    With no --target, it starts a switch on loopback for each one in the capture.
     Exit status: 0 the same values, 1 others or a failure, 3 nothing could be compared.
     """
     from prism.capture.names import counted
@@ -57,7 +61,10 @@ def replay(
     speed = math.inf if topspeed else 1.0 if multiplier is None else multiplier
     if not (speed > 0 and timeout > 0):
         raise InputError("--multiplier and --timeout must be above 0")
-    options = Options(to or (), interface, mac or (), key, keep_keys, loop, speed, timeout, pcap)
+    options = Options(
+        *(target or (), link, profile, backend, switch_mac, manager_mac, mac or ()),
+        *(key, keep_keys, loop, speed, timeout, pcap),
+    )
     run, count, shown = Replay(file, options), 0, 0
     for operation in run.operations():
         count += 1
