@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from prism.errors import FrameError
+from prism.errors import FrameError, InputError
 from prism.exact.formats import KULISCH_BITS, Accumulator, Format, minimum_bits
 from prism.protocol.profile import Profile
 from prism.wire.codes import (
@@ -45,6 +45,13 @@ class Station:
     manager_port: int = 0
     port_mtus: Sequence[int] = (MTUS[-1],)
 
+    def __post_init__(self) -> None:
+        if self.profile.hardware and self.manager_port:
+            raise InputError(
+                f"the {self.profile.name} profile takes CONTROL on port 0 only, "
+                f"but the manager is on port {self.manager_port}"
+            )
+
 
 def admit(body: bytes, station: Station) -> Verdict:
     """Judges a STAGE body. Software raises `FrameError` for an invalid one; hardware answers it."""
@@ -64,6 +71,7 @@ def admit(body: bytes, station: Station) -> Verdict:
 _OK, _INVALID, _UNSUPPORTED = ControlStatus.OK, ControlStatus.INVALID, ControlStatus.UNSUPPORTED
 _NO_RESOURCE, _BINDING = ControlStatus.NO_RESOURCE, ControlStatus.BINDING_INVALID
 _HARDWARE_BINDING = ControlStatus.BAD_STATE  # the RTL sends 4 where the documents say 7
+_WRONG_WINDOW = "the window is outside its limits"
 
 
 def _first_failure(tests: _Tests) -> Verdict | None:
@@ -81,7 +89,7 @@ def _software_tests(context: Context, station: Station) -> _Tests:
     yield _UNSUPPORTED, in_tree and not profile.flags & CapabilityFlag.TREE_ROLES, "it has no trees"
     yield _NO_RESOURCE, len(children) > profile.maximum_children, _too_many(record, profile)
     yield _NO_RESOURCE, len(context.bindings) > profile.maximum_bindings, "too many bindings"
-    yield _NO_RESOURCE, not _window_fits(record, profile, 1, frame_bytes), "the window is too large"
+    yield _NO_RESOURCE, not _window_fits(record, profile, 0, frame_bytes), _WRONG_WINDOW
     yield _NO_RESOURCE, record.original_terms > record.maximum_terms, "more terms than their bound"
     yield _NO_RESOURCE, not record.element_count, "the vector is empty"
     yield _NO_RESOURCE, record.mtu not in MTUS, _too_long(record)
@@ -120,14 +128,16 @@ def _hardware_record_tests(record: ContextRecord, length: int, station: Station)
     recipients: dict[int, int] = {Collective.REDUCE: 1, Collective.ALLREDUCE: children}
     miscounted = record.result_count != recipients.get(record.collective)
     yield _INVALID, miscounted, "the result count is not the collective's"
-    yield _INVALID, not children == record.original_terms <= record.maximum_terms, "wrong terms"
+    miscounted = not children == record.original_terms <= record.maximum_terms
+    yield _INVALID, miscounted, "each child must be one term, within the term bound"
     unusable = not record.rank_formats or record.rank_formats & ~record.accepted_formats
     yield _INVALID, unusable, "the rank mask is empty or outside the accepted mask"
     yield _HARDWARE_BINDING, not _trusted(record, station), "the manager is not the built-in one"
     yield _NO_RESOURCE, not record.element_count, "the vector is empty"
     yield from _limit_tests(_NO_RESOURCE, record, profile)
+    yield _NO_RESOURCE, min(station.port_mtus) < record.mtu, _too_long(record)  # as LINK_MTU would
     least_bytes = children * (record.mtu + ETHERNET_HEADER_BYTES)
-    yield _NO_RESOURCE, not _window_fits(record, profile, children, least_bytes), "a wrong window"
+    yield _NO_RESOURCE, not _window_fits(record, profile, children, least_bytes), _WRONG_WINDOW
     yield from _arithmetic_tests(record, profile)
 
 

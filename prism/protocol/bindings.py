@@ -9,10 +9,12 @@ from prism.wire.layout import BindingRecord, ControlHeader, ProgressHeader
 from prism.wire.train import Cargo, Route
 
 
-def check_control(header: ControlHeader, node_mac: bytes, manager_mac: bytes) -> None:
+def check_control(
+    header: ControlHeader, node_mac: bytes, manager_mac: bytes, hardware: bool = False
+) -> None:
     if header.destination_mac != node_mac or header.source_mac != manager_mac:
         raise FrameError("V8", "CONTROL is not from the trusted manager to this node")
-    if header.control_command == Command.CAPS_QUERY:
+    if header.control_command == Command.CAPS_QUERY and not hardware:
         return
     if not header.source_endpoint == header.destination_endpoint == CONTROL_ENDPOINT:
         raise FrameError("V8", "CONTROL is not between the control endpoints")

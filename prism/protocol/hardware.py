@@ -8,6 +8,7 @@ from prism.exact.formats import Accumulator, Format, minimum_bits
 from prism.protocol.profile import EXACT_TUPLES, SOFTWARE, Profile
 from prism.wire.codes import CapabilityFlag
 
+LANES_PER_BANK = 16
 OUT_OF_ORDER_FRAMES = 16
 RESULT_VALUE_BYTES = {576: 512, 1500: 1408}  # of a native RESULT frame, by MTU
 _ARRIVAL_TUPLES = tuple(
@@ -33,8 +34,8 @@ class Build:
         """The elaboration guards."""
         self._require("NUM_PORTS", 1, 8)
         self._require("MAX_CHILDREN", 1, 8)
-        self._require("MAX_ORIGINAL_TERMS", self.MAX_CHILDREN, 65535)
-        self._require("KULISCH_W", minimum_bits(self.MAX_ORIGINAL_TERMS), 320)
+        self._require("MAX_ORIGINAL_TERMS", self.MAX_CHILDREN, 65535, "MAX_CHILDREN")
+        self._require("KULISCH_W", minimum_bits(self.MAX_ORIGINAL_TERMS), 320, "MAX_ORIGINAL_TERMS")
         self._require("MAX_KULISCH_BITS", 278, 4096)
         self._require("ENABLE_FP32_ACCUMULATION", 0, 1)
         if self.KULISCH_W % 2:
@@ -44,9 +45,12 @@ class Build:
         if self.ENABLE_FP32_ACCUMULATION and self.NUM_PORTS == 2 and self.EXACT_BANKS != 8:
             raise InputError("EXACT_BANKS must be 8 with ENABLE_FP32_ACCUMULATION and 2 ports")
 
-    def _require(self, name: str, low: int, high: int) -> None:
-        if not low <= getattr(self, name) <= high:
-            raise InputError(f"{name} is {getattr(self, name)}, but must be from {low} to {high}")
+    def _require(self, name: str, low: int, high: int, cause: str = "") -> None:
+        """`cause` is the parameter that sets the lower bound."""
+        value = getattr(self, name)
+        if not low <= value <= high:
+            since = f", since {cause} is {getattr(self, cause)}" if cause and value < low else ""
+            raise InputError(f"{name} is {value}, but must be from {low} to {high}{since}")
 
     def profile(self, name: str) -> Profile:
         return Profile(
@@ -65,6 +69,7 @@ class Build:
             ports=self.NUM_PORTS,
             maximum_contexts=1,
             lease=float("inf"),
+            auto_tile=self.EXACT_BANKS * LANES_PER_BANK,
         )
 
 
@@ -74,7 +79,7 @@ _EVERY_FRAME = "PROGRESS_EVERY_FRAME"
 
 def _split(text: str) -> tuple[str, dict[str, int]]:
     """A base profile and its settings. Settings alone change `fpga`."""
-    words = re.split(r"[\s,]+", re.sub(r"\s*=\s*", "=", text.strip(" ,")))
+    words = re.split(r"[\s,]+", re.sub(r"\s*=\s*", "=", text.strip(" ,\t\r\n")))
     base = "fpga" if "=" in words[0] else words.pop(0).lower()
     if base not in (SOFTWARE.name, *BUILDS):
         raise InputError(
@@ -87,7 +92,8 @@ def _split(text: str) -> tuple[str, dict[str, int]]:
         name, _, value = word.upper().partition("=")
         if name not in known or not re.fullmatch(r"[0-9]{1,9}", value):
             raise InputError(f"{word!r} is not NAME=NUMBER with a name from {', '.join(known)}")
-        settings[name] = int(value)
+        if settings.setdefault(name, int(value)) != int(value):
+            raise InputError(f"{name} is given as both {settings[name]} and {value}")
     return base, settings
 
 

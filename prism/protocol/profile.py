@@ -45,6 +45,7 @@ class Profile:
     maximum_contexts: int = 1024
     lease: float = 30.0  # seconds that a context outlives the last word about it
     answers_every_frame: bool = False  # for senders that release only the frame that is named
+    auto_tile: int | None = None  # if AUTO groups are chosen as the FPGA does, its tile's lanes
 
     def catalog(self) -> list[CapabilityRecord]:
         mtus = sum(MTU_MASKS.get(mtu, 0) for mtu in self.mtus)

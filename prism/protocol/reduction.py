@@ -72,7 +72,9 @@ class Blueprint:
             every = profile.answers_every_frame
             self.window = Window(length, mtu, bits, frames, frames * mtu, True, every)
         policy = record.partial_policy if context.parent else record.output_policy
-        self.packer = Packer(policy, length, mtu, bits, shared.allocate, native_bytes)
+        self.packer = Packer(
+            policy, length, mtu, bits, shared.allocate, native_bytes, profile.auto_tile
+        )
         # An AUTO tile may take any number of frames, so room counts in tiles of the widest.
         widest = Format.KULISCH if policy == Format.AUTO else policy
         self.lanes_per_frame = values_per_frame(widest, mtu, bits)

@@ -18,7 +18,7 @@ from prism.protocol.machine import NEVER, Hop, Machine
 from prism.protocol.messages import Fault, Inquire, Message, Parent, Testify
 from prism.protocol.reduction import Blueprint, Reduction, Shared
 from prism.wire.codes import MTUS, Command, ControlStatus
-from prism.wire.context import encode_pages
+from prism.wire.context import encode_pages, read_page
 from prism.wire.frames import LARGEST_MTU, control_frame, read_control
 from prism.wire.layout import KEY, ControlHeader
 from prism.wire.packing import new_bytes
@@ -153,7 +153,7 @@ class Switch(Machine):
         station, hardware = self.station, self.profile.hardware
         mtu = max(self.profile.mtus, default=0) if hardware else LARGEST_MTU
         header, body = read_control(frame, mtu)
-        check_control(header, station.mac, station.manager_mac)
+        check_control(header, station.mac, station.manager_mac, hardware)
         if hop.port != station.manager_port:
             raise FrameError("V8", "CONTROL did not arrive on the manager's port")
         reply = station.manager_mac, station.mac, header.key, header.transaction_id
@@ -174,6 +174,8 @@ class Switch(Machine):
     ) -> int:
         if header.control_command == Command.STAGE:
             self._admit(body)  # an invalid frame gets no answer, whatever the state
+        elif header.control_command == Command.CAPS_RESPONSE:
+            read_page(body)
         installed = self.contexts.get(header.key)
         if installed and installed.commit == frame:
             installed.expiry = now + self.profile.lease

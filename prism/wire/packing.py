@@ -1,6 +1,7 @@
 """Turns sums into cargo under a partial or output policy, AUTO included."""
 
 from collections.abc import Callable, Iterator
+from itertools import groupby
 
 import numpy as np
 
@@ -33,8 +34,11 @@ class Packer:
         kulisch_bits: int,
         allocate: Callable[[int], Array] = new_bytes,
         native_bytes: int | None = None,
+        hardware_tile: int | None = None,
     ) -> None:
-        """`native_bytes` is the value bytes of a native frame, if not all that fit."""
+        """`native_bytes` is the value bytes of a native frame, if not all that fit. With a
+        `hardware_tile`, AUTO groups are chosen as the FPGA chooses them."""
+        self._hardware_tile = hardware_tile
         self._policy, self._length, self._mtu, self._bits = policy, length, mtu, kulisch_bits
         self._allocate, self._native_bytes = allocate, native_bytes
         self.tile = _AUTO_TILE if policy == Format.AUTO else self._per_frame(policy)
@@ -73,7 +77,8 @@ class Packer:
         floats = total.to_odd_floats()
         with DefaultEnvironment():
             masks = holders(floats)
-        formats, counts = _choose_groups(masks)
+        tile = self._hardware_tile
+        formats, counts = _hardware_groups(masks, tile) if tile else _choose_groups(masks)
         sizes = {format: value_bytes(format, self._bits) for format in set(formats)}
         mixed_bytes = sum(
             GROUP.size + (count * sizes[format] + 3 & ~3)
@@ -81,8 +86,8 @@ class Packer:
         )
         common = narrowest(int(np.bitwise_and.reduce(masks)))
         uniform_bytes = GROUP.size + total.lanes * value_bytes(common, self._bits)
-        if len(formats) == 1 or mixed_bytes > _WORTH_MIXING * uniform_bytes:
-            return [self._uniform(total, first, common)]
+        if len(formats) == 1 or (not tile and mixed_bytes > _WORTH_MIXING * uniform_bytes):
+            return [self._uniform(total, first, formats[0] if tile else common)]
         lane_formats = np.repeat(formats, counts)
         encoded = {}
         for format in sizes:
@@ -139,3 +144,26 @@ def _choose_groups(masks: Array) -> tuple[list[int], list[int]]:
     formats = _NARROWEST[np.bitwise_and.reduceat(masks, starts)]
     changes = np.flatnonzero(np.diff(formats, prepend=0))
     return formats[changes].tolist(), np.diff(starts[changes], append=len(masks)).tolist()
+
+
+def _hardware_groups(masks: Array, tile: int) -> tuple[list[int], list[int]]:
+    """Each value takes the narrowest format, unless its tile is smaller as one FP32 group.
+    Only whole tiles of one format are joined."""
+    formats: list[int] = []
+    counts: list[int] = []
+    joinable = None
+    for start in range(0, len(masks), tile):
+        lanes = _NARROWEST[masks[start : start + tile]].tolist()
+        groups = [(format, len(list(run))) for format, run in groupby(lanes)]
+        if Format.KULISCH not in lanes:
+            size = sum(GROUP.size + (count * DTYPES[f].itemsize + 3 & ~3) for f, count in groups)
+            if size > GROUP.size + 4 * len(lanes):
+                groups = [(Format.FP32, len(lanes))]
+        whole = groups[0][0] if len(groups) == 1 else None
+        if whole is not None and whole == joinable:
+            counts[-1] += len(lanes)
+        else:
+            formats += [format for format, _ in groups]
+            counts += [count for _, count in groups]
+        joinable = whole
+    return formats, counts
