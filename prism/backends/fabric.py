@@ -6,7 +6,6 @@ of counts go first, for the values that no integer holds.
 """
 
 import math
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 
@@ -18,25 +17,23 @@ from prism.fabric import Collective, Layout, Schedule
 _ROW = 16  # more children than this fill further rows
 _COUNT_WORDS = 2
 _COUNT_BITS = 16  # a switch has at most 255 children, so no count carries into the next
-_WORDS_AT_ONCE = 1 << 19
+_MOST_LANES = 8192
+_WORDS_A_STEP = 3 << 18  # about 10 ms
 
 
 class FabricBackend:
     accumulators: tuple[Accumulator, ...] = (Accumulator.KULISCH_FIXED,)
-    lanes_per_step = 8192
+    lanes_per_step = _MOST_LANES
 
     def __init__(self, routes: Callable[[Layout], Layout] = lambda layout: layout) -> None:
         """`routes` may replace each generated layout, to try other routes."""
         self._routes = routes
         self._schedule = lru_cache(maxsize=256)(self._emulate)
-        self._counters = Counter(
-            dict.fromkeys(("cycles", "link_wavelets", "link_cycles", "schedules"), 0)
-        )
+        self._counters = dict.fromkeys(("cycles", "busy_link_cycles", "link_cycles"), 0)
 
     def _emulate(self, children: int, words: int) -> Schedule:
         width = children if children <= _ROW else math.isqrt(children - 1) + 1
         collective = Collective(width, -(-children // width), words)
-        self._counters["schedules"] += 1
         return Schedule(collective, self._routes(collective.layout))
 
     def add(self, children: Sequence[Values]) -> Sum:
@@ -50,7 +47,8 @@ class FabricBackend:
         schedule = self._schedule(len(terms), _COUNT_WORDS + high - low)
         lanes, (pes, words) = len(terms[0]), schedule.shape
         root = np.empty((words, lanes), np.uint32)
-        step = max(1, _WORDS_AT_ONCE // (pes * words))
+        # Many children or wide values mean shorter steps, so that the switch's timers still run.
+        step = self.lanes_per_step = min(_WORDS_A_STEP // (pes * words) + 1, _MOST_LANES)
         for start in range(0, lanes, step):
             block = slice(start, min(start + step, lanes))
             memories = np.zeros((pes, words, block.stop - start), np.uint32)
@@ -63,12 +61,12 @@ class FabricBackend:
     def _count(self, schedule: Schedule, lanes: int) -> None:
         cycles, run = schedule.outcome.cycles, schedule.outcome.run
         self._counters["cycles"] += lanes * cycles
-        self._counters["link_wavelets"] += lanes * run.hops
+        self._counters["busy_link_cycles"] += lanes * run.hops
         self._counters["link_cycles"] += lanes * cycles * run.links_used
 
     def counters(self) -> Mapping[str, int]:
-        """Lanes take the mesh one after another. Link use is link_wavelets / link_cycles."""
-        return {f"fabric_{name}": total for name, total in self._counters.items()}
+        """Lanes take the mesh one after another. Only links on some route are counted."""
+        return dict(self._counters)
 
 
 def _load(memory: Array, term: Kulisch, low: int) -> None:

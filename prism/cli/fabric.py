@@ -56,11 +56,12 @@ def check(
     from prism.fabric.drawing import draw
 
     parameters = _parameters(define)
+    _keep_apart(svg, file, sends)
     try:
         layout = fabric.load(file, parameters, profile=profile, as_original=as_original)
     except fabric.PaintError as error:
         _report(error.diagnostics)
-        print(_tally(error.diagnostics))
+        print(_tally(error.diagnostics) + (f"; {svg} is not drawn" if svg else ""))
         raise typer.Exit(1) from None
     found, stall = list(layout.diagnostics), None
     if sends:
@@ -75,9 +76,6 @@ def check(
         except fabric.RunError as error:
             found += error.diagnostics
         found += mesh.diagnostics
-    if svg:
-        with replacing(svg) as scratch:
-            scratch.write_text(draw(layout), encoding="utf-8")
     # Standard output then holds the program and nothing else.
     show = show or as_original
     _report(found, to_stderr=show)
@@ -89,6 +87,9 @@ def check(
     print("\n".join(lines), file=sys.stderr if show else sys.stdout)
     if show:
         print(fabric.dumps(layout), end="")
+    if svg:
+        with replacing(svg) as scratch:
+            scratch.write_text(draw(layout), encoding="utf-8")
     if stall or any(diagnostic.severity == "error" for diagnostic in found):
         raise typer.Exit(1)
 
@@ -111,6 +112,7 @@ def run(
     from prism.fabric.traffic import feed
 
     parameters = _parameters(define)
+    _keep_apart(trace, file, sends)
     if as_json and trace == Path("-"):
         raise InputError("--json needs standard output to itself; give --trace a file")
     layout = fabric.load(file, parameters, profile=profile, as_original=as_original)
@@ -168,6 +170,7 @@ def reduce(
         for count in words.split(",")
         for name in names
     ][:: len(names) if operation == "broadcast" else 1]
+    _keep_apart(paint, plot)
     if paint and len(jobs) > 1:
         raise InputError("--paint writes one program: give one --algorithm and one --words")
     with ExitStack() as stack:
@@ -201,6 +204,11 @@ def _parameters(defines: list[str] | None) -> dict[str, int]:
         if parameters.setdefault(match[1], value) != value:
             raise InputError(f"-D gives {match[1]} two values")
     return parameters
+
+
+def _keep_apart(output: Path | None, *others: Path | None) -> None:
+    if output and output.resolve() in [other.resolve() for other in others if other]:
+        raise InputError(f"{output} is named twice, and would be overwritten")
 
 
 def _report(diagnostics: Sequence[Diagnostic], to_stderr: bool = False) -> None:

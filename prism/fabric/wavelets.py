@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -100,6 +101,12 @@ Word = int | Control
 Words = Iterable[Word] | NDArray[np.integer]
 
 
+@lru_cache(maxsize=1024)
+def first_command(packed: int) -> Command:
+    """Command 0 of a packed control wavelet."""
+    return Control(packed & BITS).command()
+
+
 def pack(words: Words) -> Ints:
     """A new array of packed wavelets. Negative numbers become two's complement."""
     if isinstance(words, np.ndarray) and words.dtype.kind in "iu" and words.ndim == 1:
@@ -108,7 +115,8 @@ def pack(words: Words) -> Ints:
         return words.astype(np.int64) & BITS
     if not isinstance(words, Iterable):
         raise InputError(f"expected a list of words, not {words!r}")
-    return np.array([_pack_one(word) for word in words], np.int64)
+    packed = [w if type(w) is int and 0 <= w <= BITS else _pack_one(w) for w in words]
+    return np.array(packed, np.int64)
 
 
 def _pack_one(word: object) -> int:
@@ -125,6 +133,6 @@ def unpack_one(packed: int) -> Word:
 
 def unpack(packed: Ints) -> list[Word]:
     words: list[Word] = (packed & BITS).tolist()
-    for index in (packed & CONTROL).nonzero()[0]:
+    for index in (packed & CONTROL).nonzero()[0].tolist():
         words[index] = unpack_one(int(packed[index]))
     return words

@@ -96,6 +96,24 @@ def compare(layout, sends):
     return ending
 
 
+@pytest.mark.parametrize("words", [70, 71, 72])
+def test_the_pointer_keeps_turning_through_a_long_steady_flow(words):
+    """Three streams share a router in peace, until an advance turns one onto another's port."""
+    a, b, c = (fabric.Color(name, number) for number, name in enumerate("abc"))
+    hub = fabric.tile().paint(a, "[L>C]").paint(b, "[R>U ; R>C]").paint(c, "[D>L]")
+    left = fabric.tile().paint(a, "[C>R]").paint(c, "[R>]")
+    middle = fabric.hstack(left, hub, fabric.tile().paint(b, "[C>L]"))
+    ends = fabric.tile().paint(c, "[C>U]").place(1, -1), fabric.tile().paint(b, "[D>]").place(1, 1)
+    data = [(word, False) for word in range(words + 9)]
+    turn = (("advance", True), *[NOTHING] * 7), False
+    sends = {
+        (0, 0): [(0, data)],
+        (1, -1): [(2, data)],
+        (2, 0): [(1, [*data[:words], turn, *data[:9]])],
+    }
+    assert compare(fabric.build(fabric.union(middle, *ends)), sends) == "done"
+
+
 @pytest.mark.parametrize("first", [0, 60])
 def test_random_traffic_matches_cycle_for_cycle(first):
     endings = Counter(compare(*case(seed)) for seed in range(first, first + 60))

@@ -70,6 +70,7 @@ def test_reduce_writes_its_program_and_a_plot(tmp_path):
     [
         (["check", "absent.paint"], "cannot read"),
         (["check", EXAMPLES / "funnel.paint", "-D", "N"], "NAME=INTEGER"),
+        (["run", "a.paint", "a.yaml", "--trace", "./a.yaml"], "overwritten"),
         (["reduce", "--pes", "5000"], "1,024"),
         (["reduce", "--algorithm", "ring"], "choose star"),
         (["reduce", "--plot", "a.txt"], ".svg"),

@@ -142,6 +142,8 @@ def test_includes_are_found_beside_the_including_file(tmp_path):
         ("code(tile() 'p [i:@i])", "@i", "not supported"),
         ("rep(tile() 99999 99999)", "rep(tile() 99999 99999)", "limit"),
         ("union(tile() rect(9999 9999 1 1))", "union(tile() rect(9999 9999 1 1))", "limit"),
+        ("place(tile() 0 4294967296)", "place(tile() 0 4294967296)", "32 bits"),
+        ("tile()\u200b", "\u200b", "U+200B"),
         ("define f() { f() } f()", "f()", "too deeply"),
         ("(" * 500, "(", "nests"),
         ("let a = 4294967296 let b = a*a*a", "a*a*a", "64 bits"),

@@ -56,6 +56,32 @@ def test_wse3_has_the_hop_slope_measured_on_a_cs3():
         assert slope == (2 if fit["direction"] == "west" else float(fit["cycles_per_hop_sync2"]))
 
 
+def relayed(stages, words):
+    """Each PE receives the whole message before it sends it on."""
+
+    def relay(pe):
+        if pe[0] < stages:
+            yield Send("c", (yield Receive("c", words)) if pe[0] else range(words))
+        else:
+            yield Receive("c", words)
+
+    text = """let c = color() let d = color() let r = colorpair(rect(0 0 N+1 1) c d)
+              r : paint(d [CXR|R]) r : paint(c [L|LXC])"""
+    mesh = Mesh(fabric.loads(text, {"N": stages}))
+    for x in range(stages + 1):
+        mesh.spawn((x, 0), relay((x, 0)))
+    return mesh.run().cycles
+
+
+def test_store_and_forward_has_the_slope_of_the_vendors_simulator():
+    theirs = {
+        (int(r["stages"]), int(r["wavelets"])): int(r["cycles"]) for r in table("simulator_relay")
+    }
+    for stages in (1, 4):
+        ours = relayed(stages, 512) - relayed(stages, 64)
+        assert ours == pytest.approx(theirs[stages, 512] - theirs[stages, 64], rel=0.02)
+
+
 def test_a_shallow_queue_cannot_keep_up_the_full_rate():
     shallow = fabric.Profile("shallow", 2, 3, frozenset(), router_queue=2)
     assert straight(3, profile=shallow, words=101) - straight(3, profile=shallow) == 150

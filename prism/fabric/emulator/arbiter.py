@@ -8,6 +8,8 @@ from prism.fabric.wavelets import Ints
 # A request's ports are one bit each, this far apart, so that adding requests counts them by port.
 PORT_SPACING = 5
 MAX_REQUESTS = 2**PORT_SPACING - 1
+# A pointer that goes round one to five granted requests is back in place after this many cycles.
+_PERIOD = 60
 
 
 class Arbiters:
@@ -18,18 +20,34 @@ class Arbiters:
         self._pointer = np.zeros(count, np.uint8)
         self._least = np.zeros(count, np.uint8)
         self._ports = np.zeros(count, np.int32)
+        self._last: tuple[Column, Column] | None = None
+        self._repeats = 0
+
+    def repeat(self) -> None:
+        """The last requests are made again. Each asked for a port, and all were granted."""
+        self._repeats += 1
+
+    def _rotate(self, arbiters: Column, turns: Column) -> Column:
+        """Moves the pointers, and returns each request's rank in the scan."""
+        pointers = self._pointer.take(arbiters)
+        ranks: Column = turns - pointers  # wraps, which puts the turns before the pointer last
+        self._pointer[arbiters] = pointers + self._least_of(arbiters, ranks) + 1
+        return ranks
 
     def refuse(self, arbiters: Column, turns: Column, ports: Column) -> Ints:
         """The indices of the requests that must wait for another cycle."""
-        pointers = self._pointer.take(arbiters)
-        ranks = turns - pointers  # wraps around, which puts the turns before the pointer last
+        if self._last:
+            for _ in range(self._repeats % _PERIOD):
+                self._rotate(*self._last)
+        self._last, self._repeats = (arbiters, turns), 0
         self._ports[arbiters] = 0
         np.add.at(self._ports, arbiters, ports)
         demand = self._ports.take(arbiters)
         if (demand == ports).all() and ports.all():
             self._pointer[arbiters] = turns + 1
+            self._last = None
             return arbiters[:0]
-        self._pointer[arbiters] = pointers + self._least_of(arbiters, ranks) + 1
+        ranks = self._rotate(arbiters, turns)
 
         demand &= ports * (MAX_REQUESTS - 1)
         rivals = (demand != 0).nonzero()[0]

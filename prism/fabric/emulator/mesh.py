@@ -120,7 +120,7 @@ class Mesh:
                 break
             if self.cycle > max_cycles:
                 message = f"the run is not over after {max_cycles:,} cycles"
-                raise RunError(Diagnostic("error", "limit", message, "allow more cycles"))
+                raise RunError(Diagnostic("error", "limit", message, "raise max-cycles"))
             self._cores.wake(self.cycle)
         if self._work_remains():
             inquest = Inquest(self._grid, self._switches, self._routers, self._cores, self.cycle)

@@ -17,7 +17,7 @@ from prism.fabric.emulator.grid import CORE, Grid
 from prism.fabric.emulator.queues import EMPTY, FIFO, INBOX, KINDS, OUTBOX, Column, Queues
 from prism.fabric.emulator.switches import Key, Switches
 from prism.fabric.machine import OPPOSITE, PORTS
-from prism.fabric.wavelets import BITS, CONTROL, FLIP, READY_SHIFT, Control, Ints
+from prism.fabric.wavelets import CONTROL, FLIP, READY_SHIFT, Ints, first_command
 
 # A FIFO's gate is 0 when closed, or one more than the number of its source port.
 CORE_GATE, IO_GATE = 6, 7
@@ -64,6 +64,9 @@ class Routers:
         self._trace = trace
         self._arbiters = Arbiters(KINDS * grid.size)
         self._link_load = np.zeros((grid.size, CORE), np.int64)
+        # While streams flow, the same queues make the same requests cycle after cycle.
+        self._steady: tuple[Moves, Column] | None = None
+        self._all_granted: Ints | None = None
         self.queues = Queues(grid.layout.profile, grid.size)
         # The places whose cores read only what their programs ask for.
         self.programmed = np.zeros(grid.size, bool)
@@ -94,6 +97,7 @@ class Routers:
         if switches.inputs_moved:
             self._open(self._fifos(switches.inputs_moved))
         if switches.outputs_moved:
+            self._steady = None
             self.queues.linked[self._fifos(switches.outputs_moved)] = False
         if switches.swaps_changed:
             self.queues.linked[:] = switches.swaps_changed = False
@@ -162,20 +166,31 @@ class Routers:
         if not ready.all():
             kept = ready.nonzero()[0]
             asking, words = asking.take(kept), words.take(kept)
+        has_control = bool(np.bitwise_or.reduce(words) & CONTROL)
+        if self._steady and not has_control and np.array_equal(asking, self._steady[0].queues):
+            return self._steady[0]._replace(words=words), self._steady[1]
+        requests = self._expand(asking, words, has_control, cycle)
+        self._steady = None if has_control else requests
+        return requests
+
+    def _expand(
+        self, asking: Ints, words: Ints, has_control: bool, cycle: int
+    ) -> tuple[Moves, Column]:
+        queues = self.queues
         linked = queues.linked.take(asking)
         if not linked.all():
             self._link(asking[~linked], cycle)
         ports, table = queues.ports.take(asking), queues.targets.take(asking, axis=0)
-        if np.bitwise_or.reduce(words) & CONTROL:
-            for index in (words & CONTROL).nonzero()[0]:
-                control = Control(int(words[index]) & BITS)
-                if queues.kind[asking[index]] == FIFO and control.command().no_ce:
+        if has_control:
+            for index in np.logical_and(words & CONTROL, ports & _OFF_RAMP).nonzero()[0].tolist():
+                if queues.kind[asking[index]] == FIFO and first_command(int(words[index])).no_ce:
                     ports[index] &= ~_OFF_RAMP
                     table[index, table[index] & GATE_MASK == CORE_GATE] = 0
         copies = (table != 0).reshape(-1).nonzero()[0]
         entries = table.take(copies)
         targets = np.right_shift(entries, GATE_BITS, dtype=np.int64)
-        return Moves(asking, words, ports, copies // table.shape[1], targets), entries & GATE_MASK
+        gates = (entries & GATE_MASK).astype(np.uint8)
+        return Moves(asking, words, ports, copies // table.shape[1], targets), gates
 
     def decide(self, cycle: int) -> Moves:
         moves, gates = self.requests(cycle)
@@ -185,8 +200,13 @@ class Routers:
         count = queues.count
         open_gates = queues.gate[:count] * (queues.size[:count] < queues.depth[:count])
         moves = moves.without(moves.senders[open_gates.take(moves.targets) != gates])
+        if moves.queues is self._all_granted:
+            self._arbiters.repeat()
+            return moves
         arbiters, turns = queues.arbiter.take(moves.queues), queues.color.take(moves.queues)
-        return moves.without(self._arbiters.refuse(arbiters, turns, moves.ports))
+        refused = self._arbiters.refuse(arbiters, turns, moves.ports)
+        self._all_granted = moves.queues if not refused.size and moves.ports.all() else None
+        return moves.without(refused)
 
     def act(self, moves: Moves, cycle: int) -> tuple[Ints, Ints]:
         """Makes the moves. Returns the inboxes that were read, and the words."""

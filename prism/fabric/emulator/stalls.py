@@ -1,5 +1,6 @@
 """Explains a run in which work remains and nothing can move: who waits for whom."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -212,8 +213,14 @@ def chains(blocked: list[Blocked]) -> Iterator[list[int]]:
 
 def explain(blocked: list[Blocked]) -> str:
     found = sorted(chains(blocked), key=lambda chain: not blocked[chain[-1]].code)
+    # One mistake in a rule stalls many PEs alike.
+    alike: dict[object, list[int]] = {}
+    for chain in found:
+        last = blocked[chain[-1]]
+        alike.setdefault((last.color, last.part, re.sub(r"\(.*?\)|\d+", "", last.reason)), chain)
+    shown = list(alike.values())[:_CHAINS_SHOWN]
     paragraphs = []
-    for chain in found[:_CHAINS_SHOWN]:
+    for chain in shown:
         lines = [str(blocked[index]) for index in chain]
         last = blocked[chain[-1]]
         if last.waits_for is not None:
@@ -225,6 +232,6 @@ def explain(blocked: list[Blocked]) -> str:
             lines[_CHAIN_ENDS_SHOWN:-_CHAIN_ENDS_SHOWN] = [f"... {hidden:,} more ..."]
         cure = f"\n  cure: {printable(last.cure)}" if last.cure else ""
         paragraphs.append("  " + "\n  -> ".join(lines) + cure)
-    if len(found) > _CHAINS_SHOWN:
-        paragraphs.append(f"  ... and {len(found) - _CHAINS_SHOWN:,} more chains")
+    if more := len(found) - len(shown):
+        paragraphs.append(f"  ... and {more:,} more chain{'s' * (more > 1)}")
     return "\n\n".join(paragraphs)

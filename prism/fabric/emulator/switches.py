@@ -10,7 +10,7 @@ from prism.fabric.emulator.grid import Grid
 from prism.fabric.emulator.queues import Column
 from prism.fabric.machine import COLORS, MAX_POSITIONS, PORTS, port_bits
 from prism.fabric.paint.rules import SWAPPED_PORTS, Rule, Stroke
-from prism.fabric.wavelets import BITS, CONTROL, FLIP, Control, Opcode
+from prism.fabric.wavelets import BITS, CONTROL, FLIP, Control, Opcode, first_command
 
 # A color in teardown is CLOSING until the command has left the router and the core has been told.
 CLOSED, CLOSING, OPEN = range(3)
@@ -33,6 +33,7 @@ class Switches:
         self._grid = grid
         self._trace = trace
         self.diagnostics: dict[object, Diagnostic] = {}
+        self._surprises: set[object] = set()
         # What has changed since the routers last looked, and what the cores may now resume.
         self.inputs_moved: list[Key] = []
         self.outputs_moved: list[Key] = []
@@ -78,7 +79,7 @@ class Switches:
 
     def enter(self, key: Key, word: int, cycle: int) -> None:
         """A control wavelet or a flipped word joins the color's FIFO."""
-        opcode = Control(word & BITS).command().opcode if word & CONTROL else Opcode.NOP
+        opcode = first_command(word).opcode if word & CONTROL else Opcode.NOP
         if word & FLIP:
             self._check_flip(key, opcode, cycle)
             self._move(key, "input", Opcode.ADVANCE, "flip", cycle)
@@ -91,8 +92,7 @@ class Switches:
 
     def leave(self, key: Key, word: int, cycle: int) -> int:
         """A control wavelet leaves the color's FIFO. Returns the word that neighbors get."""
-        control, rule = Control(word & BITS), self.rule(key)
-        opcode = control.command().opcode
+        opcode, rule = first_command(word).opcode, self.rule(key)
         pops = rule.pop == "all" or (
             (opcode == Opcode.ADVANCE or (opcode == Opcode.NOP and rule.pop == "advnop"))
             and bool(rule.pop)
@@ -106,8 +106,10 @@ class Switches:
             self._move(key, "output", opcode, opcode.name.lower(), cycle, pops)
         if not pops:
             return word
-        self._note(cycle, key, "pop", f"leaves {control.popped()}")
-        return control.popped().word | CONTROL
+        popped = Control(word & BITS).popped()
+        if self._trace:
+            self._note(cycle, key, "pop", f"leaves {popped}")
+        return popped.word | CONTROL
 
     def _move(
         self, key: Key, side: str, opcode: Opcode, cause: str, cycle: int, pops: bool = True
@@ -126,10 +128,12 @@ class Switches:
             surprise = _PAST_THE_END
         elif not pops and rule.positions[before].destinations.strip("C"):
             surprise = _NOT_POPPED
-        if surprise:
+        if surprise and (case := (key[0], self.stroke[key], surprise)) not in self._surprises:
+            self._surprises.add(case)
             self._keep(self.diagnostic("note", "Q13", surprise, _CURES[surprise], key, cycle))
-        remark = f" (Q13: {surprise})" if surprise else ""
-        self._note(cycle, key, side, f"{cause} {before}->{after}{remark}")
+        if self._trace:
+            remark = f" (Q13: {surprise})" if surprise else ""
+            self._note(cycle, key, side, f"{cause} {before}->{after}{remark}")
 
     def _check_flip(self, key: Key, opcode: Opcode, cycle: int) -> None:
         rule = self.rule(key)

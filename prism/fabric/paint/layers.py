@@ -41,6 +41,8 @@ class Box(NamedTuple):
             raise InputError(
                 f"{self.width:,} by {self.height:,} PEs is more than the limit of {MAX_PES:,}"
             )
+        if max(abs(self.x), abs(self.y)) >> 31:
+            raise InputError(f"PE {self.x, self.y} is too far out: coordinates have 32 bits")
         return self
 
 

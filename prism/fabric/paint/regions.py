@@ -127,6 +127,7 @@ class Region:
     def place(self, dx: int, dy: int) -> "Region":
         if dx == dy == 0:
             return self
+        self.box.moved(dx, dy).checked()
         return Region(
             {key: layer.moved(dx, dy) for key, layer in self.layers.items()},
             tuple(member.moved(dx, dy) for member in self.members),

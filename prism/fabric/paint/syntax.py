@@ -48,6 +48,7 @@ _HINTS = {
     "/": "write comments between (* and *)",
     "//": "write comments between (* and *)",
     "=": "bind a name with let NAME = VALUE",
+    **dict.fromkeys("“”‘’", "write straight quotes"),  # noqa: RUF001
     '"': "close the string on the same line",
     ">": "a rule can stand only as the last argument of paint(, with no space before the (",
 }
@@ -174,6 +175,10 @@ class _Parser:
     def unexpected(self, wanted: str, hint: str = "") -> PaintError:
         token = self.token
         found = "the end of the file" if token.kind == "end" else token.text[:40]
+        if not found.isprintable():
+            found = (
+                f"the invisible character U+{ord(found[0]):04X}" if len(found) == 1 else "a string"
+            )
         hint = _HINTS.get(token.text, hint)
         return paint_error("syntax", f"expected {wanted}, found {found}", token.span, hint)
 
