@@ -188,6 +188,7 @@ local FIELD = {
     values = declare("bytes", "prism.group.values", "Values"),
     group_padding = declare("bytes", "prism.group.padding", "Padding"),
     value = declare("double", "prism.value", "Value"),
+    nan = declare("uint32", "prism.value.nan", "NaN at element"),
     state = declare("uint8", "prism.value.state", "Kulisch state", base.DEC, names_of(State)),
     exact = declare("string", "prism.value.exact", "Exact value"),
     width = declare("uint16", "prism.kulisch_bits", "Kulisch width"),
@@ -216,9 +217,10 @@ for name, item in pairs({
 end
 
 -- The layers. Header offsets count from the end of the Ethernet header, and sizes include them.
+-- Reading into a layer's `scratch` table spares the garbage collector.
 
 local PREFIX = {
-    size = 20,
+    size = 20, scratch = {},
     {name = "version", offset = 0, size = 1,
         field = declare("uint8", "prism.version", "Version", base.HEX)},
     {name = "opcode", offset = 1, size = 1,
@@ -233,18 +235,17 @@ local PREFIX = {
         field = declare("uint16", "prism.operation_id", "Operation ID", base.DEC)},
     {name = "operation_generation", offset = 16, size = 4,
         field = declare("uint32", "prism.operation_generation", "Operation generation", base.DEC)},
-    read = function(bytes, at)
+    read = function(bytes, at, record)
         local b1, b2 =
             byte(bytes, at + 1, at + 2)
-        return {
-            version = b1,
-            opcode = b2,
-        }
+        record.version = b1
+        record.opcode = b2
+        return record
     end,
 }
 
 local CONTROL = {
-    size = 34,
+    size = 34, scratch = {},
     {name = "transaction_id", offset = 20, size = 4,
         field = declare("uint32", "prism.transaction_id", "Transaction ID", base.DEC)},
     {name = "source_endpoint", offset = 24, size = 2,
@@ -261,24 +262,23 @@ local CONTROL = {
         field = declare("uint8", "prism.fragment_index", "Fragment index", base.DEC)},
     {name = "fragment_count", offset = 33, size = 1,
         field = declare("uint8", "prism.fragment_count", "Fragment count", base.DEC)},
-    read = function(bytes, at)
+    read = function(bytes, at, record)
         local b21, b22, b23, b24, b25, b26, b27, b28, b29, b30, b31, b32, b33, b34 =
             byte(bytes, at + 21, at + 34)
-        return {
-            transaction_id = b21 * 0x1000000 + b22 * 0x10000 + b23 * 0x100 + b24,
-            source_endpoint = b25 * 0x100 + b26,
-            destination_endpoint = b27 * 0x100 + b28,
-            control_command = b29,
-            control_status = b30,
-            body_bytes = b31 * 0x100 + b32,
-            fragment_index = b33,
-            fragment_count = b34,
-        }
+        record.transaction_id = b21 * 0x1000000 + b22 * 0x10000 + b23 * 0x100 + b24
+        record.source_endpoint = b25 * 0x100 + b26
+        record.destination_endpoint = b27 * 0x100 + b28
+        record.control_command = b29
+        record.control_status = b30
+        record.body_bytes = b31 * 0x100 + b32
+        record.fragment_index = b33
+        record.fragment_count = b34
+        return record
     end,
 }
 
 local STREAM = {
-    size = 42,
+    size = 42, scratch = {},
     {name = "source_endpoint", offset = 20, size = 2,
         field = declare("uint16", "prism.source_endpoint", "Source endpoint", base.DEC)},
     {name = "destination_endpoint", offset = 22, size = 2,
@@ -303,26 +303,25 @@ local STREAM = {
         field = declare("uint16", "prism.stream_id", "Stream ID", base.DEC)},
     {name = "reserved", offset = 40, size = 2,
         field = declare("uint16", "prism.reserved", "Reserved", base.HEX)},
-    read = function(bytes, at)
+    read = function(bytes, at, record)
         local b21, b22, b23, b24, b25, b26, b27, b28, b29, b30, b31, b32, b33, b34, b35, b36, b37, b38, b39, b40, b41, b42 =
             byte(bytes, at + 21, at + 42)
-        return {
-            source_endpoint = b21 * 0x100 + b22,
-            destination_endpoint = b23 * 0x100 + b24,
-            packet_id = b25 * 0x1000000 + b26 * 0x10000 + b27 * 0x100 + b28,
-            first_element = b29 * 0x1000000 + b30 * 0x10000 + b31 * 0x100 + b32,
-            element_count = b33 * 0x100 + b34,
-            group_count = b35,
-            flags = b36,
-            body_bytes = b37 * 0x100 + b38,
-            stream_id = b39 * 0x100 + b40,
-            reserved = b41 * 0x100 + b42,
-        }
+        record.source_endpoint = b21 * 0x100 + b22
+        record.destination_endpoint = b23 * 0x100 + b24
+        record.packet_id = b25 * 0x1000000 + b26 * 0x10000 + b27 * 0x100 + b28
+        record.first_element = b29 * 0x1000000 + b30 * 0x10000 + b31 * 0x100 + b32
+        record.element_count = b33 * 0x100 + b34
+        record.group_count = b35
+        record.flags = b36
+        record.body_bytes = b37 * 0x100 + b38
+        record.stream_id = b39 * 0x100 + b40
+        record.reserved = b41 * 0x100 + b42
+        return record
     end,
 }
 
 local PROGRESS = {
-    size = 46,
+    size = 46, scratch = {},
     {name = "source_endpoint", offset = 20, size = 2,
         field = declare("uint16", "prism.source_endpoint", "Source endpoint", base.DEC)},
     {name = "destination_endpoint", offset = 22, size = 2,
@@ -348,62 +347,59 @@ local PROGRESS = {
         field = declare("uint16", "prism.progress.hole_count", "Hole count", base.DEC)},
     {name = "reserved", offset = 44, size = 2,
         field = declare("uint16", "prism.reserved", "Reserved", base.HEX)},
-    read = function(bytes, at)
+    read = function(bytes, at, record)
         local b21, b22, b23, b24, b25, b26, b27, b28, b29, b30, b31, b32, b33, b34, b35, b36, b37, b38, b39, b40, b41, b42, b43, b44, b45, b46 =
             byte(bytes, at + 21, at + 46)
-        return {
-            source_endpoint = b21 * 0x100 + b22,
-            destination_endpoint = b23 * 0x100 + b24,
-            stream_id = b25 * 0x100 + b26,
-            packet_id = b27 * 0x1000000 + b28 * 0x10000 + b29 * 0x100 + b30,
-            cumulative_element = b31 * 0x1000000 + b32 * 0x10000 + b33 * 0x100 + b34,
-            credit_intervals = b35 * 0x100 + b36,
-            credit_bytes = b37 * 0x1000000 + b38 * 0x10000 + b39 * 0x100 + b40,
-            status = b41,
-            flags = b42,
-            hole_count = b43 * 0x100 + b44,
-            reserved = b45 * 0x100 + b46,
-        }
+        record.source_endpoint = b21 * 0x100 + b22
+        record.destination_endpoint = b23 * 0x100 + b24
+        record.stream_id = b25 * 0x100 + b26
+        record.packet_id = b27 * 0x1000000 + b28 * 0x10000 + b29 * 0x100 + b30
+        record.cumulative_element = b31 * 0x1000000 + b32 * 0x10000 + b33 * 0x100 + b34
+        record.credit_intervals = b35 * 0x100 + b36
+        record.credit_bytes = b37 * 0x1000000 + b38 * 0x10000 + b39 * 0x100 + b40
+        record.status = b41
+        record.flags = b42
+        record.hole_count = b43 * 0x100 + b44
+        record.reserved = b45 * 0x100 + b46
+        return record
     end,
 }
 
 local GROUP = {
-    size = 4,
+    size = 4, scratch = {},
     {name = "format", offset = 0, size = 1,
         field = declare("uint8", "prism.group.format", "Format", base.DEC, names_of(Format))},
     {name = "flags", offset = 1, size = 1,
         field = declare("uint8", "prism.group.flags", "Flags", base.HEX)},
     {name = "elements", offset = 2, size = 2,
         field = declare("uint16", "prism.group.elements", "Elements", base.DEC)},
-    read = function(bytes, at)
+    read = function(bytes, at, record)
         local b1, b2, b3, b4 =
             byte(bytes, at + 1, at + 4)
-        return {
-            format = b1,
-            flags = b2,
-            elements = b3 * 0x100 + b4,
-        }
+        record.format = b1
+        record.flags = b2
+        record.elements = b3 * 0x100 + b4
+        return record
     end,
 }
 
 local HOLE = {
-    size = 8,
+    size = 8, scratch = {},
     {name = "hole_first", offset = 0, size = 4,
         field = declare("uint32", "prism.progress.hole_first", "Hole first", base.DEC)},
     {name = "hole_end", offset = 4, size = 4,
         field = declare("uint32", "prism.progress.hole_end", "Hole end", base.DEC)},
-    read = function(bytes, at)
+    read = function(bytes, at, record)
         local b1, b2, b3, b4, b5, b6, b7, b8 =
             byte(bytes, at + 1, at + 8)
-        return {
-            hole_first = b1 * 0x1000000 + b2 * 0x10000 + b3 * 0x100 + b4,
-            hole_end = b5 * 0x1000000 + b6 * 0x10000 + b7 * 0x100 + b8,
-        }
+        record.hole_first = b1 * 0x1000000 + b2 * 0x10000 + b3 * 0x100 + b4
+        record.hole_end = b5 * 0x1000000 + b6 * 0x10000 + b7 * 0x100 + b8
+        return record
     end,
 }
 
 local CONTEXT = {
-    size = 48,
+    size = 48, scratch = {},
     {name = "role", offset = 0, size = 1,
         field = declare("uint8", "prism.context.role", "Role", base.DEC, names_of(Role))},
     {name = "child_count", offset = 1, size = 1,
@@ -462,37 +458,36 @@ local CONTEXT = {
     }},
     {name = "reserved3", offset = 45, size = 3,
         field = declare("uint24", "prism.context.reserved3", "Reserved", base.HEX)},
-    read = function(bytes, at)
+    read = function(bytes, at, record)
         local b1, b2, b3, b4, b5, b6, b7, b8, b9, b10, b11, b12, b13, b14, b15, b16, b17, b18, b19, b20, b21, b22, b23, b24, b25, b26, b27, b28, b29, b30, b31, b32, b33, b34, b35, b36, b37, b38, b39, b40, b41, b42, b43, b44, b45, b46, b47, b48 =
             byte(bytes, at + 1, at + 48)
-        return {
-            role = b1,
-            child_count = b2,
-            result_count = b3,
-            reserved1 = b4,
-            parent_endpoint = b5 * 0x100 + b6,
-            original_terms = b7 * 0x1000000 + b8 * 0x10000 + b9 * 0x100 + b10,
-            window_intervals = b11 * 0x100 + b12,
-            window_bytes = b13 * 0x1000000 + b14 * 0x10000 + b15 * 0x100 + b16,
-            element_count = b17 * 0x1000000 + b18 * 0x10000 + b19 * 0x100 + b20,
-            kulisch_bits = b21 * 0x100 + b22,
-            mtu = b23 * 0x100 + b24,
-            accumulator = b25,
-            partial_policy = b26,
-            output_policy = b27,
-            accepted_formats = b28,
-            collective = b29,
-            reserved2 = b30 * 0x10000 + b31 * 0x100 + b32,
-            manager_port = b39 * 0x100 + b40,
-            maximum_terms = b41 * 0x1000000 + b42 * 0x10000 + b43 * 0x100 + b44,
-            rank_formats = b45,
-            reserved3 = b46 * 0x10000 + b47 * 0x100 + b48,
-        }
+        record.role = b1
+        record.child_count = b2
+        record.result_count = b3
+        record.reserved1 = b4
+        record.parent_endpoint = b5 * 0x100 + b6
+        record.original_terms = b7 * 0x1000000 + b8 * 0x10000 + b9 * 0x100 + b10
+        record.window_intervals = b11 * 0x100 + b12
+        record.window_bytes = b13 * 0x1000000 + b14 * 0x10000 + b15 * 0x100 + b16
+        record.element_count = b17 * 0x1000000 + b18 * 0x10000 + b19 * 0x100 + b20
+        record.kulisch_bits = b21 * 0x100 + b22
+        record.mtu = b23 * 0x100 + b24
+        record.accumulator = b25
+        record.partial_policy = b26
+        record.output_policy = b27
+        record.accepted_formats = b28
+        record.collective = b29
+        record.reserved2 = b30 * 0x10000 + b31 * 0x100 + b32
+        record.manager_port = b39 * 0x100 + b40
+        record.maximum_terms = b41 * 0x1000000 + b42 * 0x10000 + b43 * 0x100 + b44
+        record.rank_formats = b45
+        record.reserved3 = b46 * 0x10000 + b47 * 0x100 + b48
+        return record
     end,
 }
 
 local BINDING = {
-    size = 24,
+    size = 24, scratch = {},
     {name = "local_endpoint", offset = 0, size = 2,
         field = declare("uint16", "prism.binding.local_endpoint", "Local endpoint", base.DEC)},
     {name = "peer_endpoint", offset = 2, size = 2,
@@ -523,41 +518,39 @@ local BINDING = {
     }},
     {name = "reserved", offset = 21, size = 3,
         field = declare("uint24", "prism.binding.reserved", "Reserved", base.HEX)},
-    read = function(bytes, at)
+    read = function(bytes, at, record)
         local b1, b2, b3, b4, b5, b6, b7, b8, b9, b10, b11, b12, b13, b14, b15, b16, b17, b18, b19, b20, b21, b22, b23, b24 =
             byte(bytes, at + 1, at + 24)
-        return {
-            local_endpoint = b1 * 0x100 + b2,
-            peer_endpoint = b3 * 0x100 + b4,
-            local_port = b5 * 0x100 + b6,
-            peer_kind = b7,
-            flags = b8,
-            rank_id = b15 * 0x100 + b16,
-            original_terms = b17 * 0x1000000 + b18 * 0x10000 + b19 * 0x100 + b20,
-            formats = b21,
-            reserved = b22 * 0x10000 + b23 * 0x100 + b24,
-        }
+        record.local_endpoint = b1 * 0x100 + b2
+        record.peer_endpoint = b3 * 0x100 + b4
+        record.local_port = b5 * 0x100 + b6
+        record.peer_kind = b7
+        record.flags = b8
+        record.rank_id = b15 * 0x100 + b16
+        record.original_terms = b17 * 0x1000000 + b18 * 0x10000 + b19 * 0x100 + b20
+        record.formats = b21
+        record.reserved = b22 * 0x10000 + b23 * 0x100 + b24
+        return record
     end,
 }
 
 local PAGE = {
-    size = 4,
+    size = 4, scratch = {},
     {name = "record_count", offset = 0, size = 2,
         field = declare("uint16", "prism.page.record_count", "Record count", base.DEC)},
     {name = "reserved", offset = 2, size = 2,
         field = declare("uint16", "prism.page.reserved", "Reserved", base.HEX)},
-    read = function(bytes, at)
+    read = function(bytes, at, record)
         local b1, b2, b3, b4 =
             byte(bytes, at + 1, at + 4)
-        return {
-            record_count = b1 * 0x100 + b2,
-            reserved = b3 * 0x100 + b4,
-        }
+        record.record_count = b1 * 0x100 + b2
+        record.reserved = b3 * 0x100 + b4
+        return record
     end,
 }
 
 local CAPABILITY = {
-    size = 32,
+    size = 32, scratch = {},
     {name = "rank_format", offset = 0, size = 1,
         field = declare("uint8", "prism.capability.rank_format", "Rank format", base.DEC, names_of(Format))},
     {name = "accumulator", offset = 1, size = 1,
@@ -595,25 +588,24 @@ local CAPABILITY = {
             declare("bool", "prism.capability.flags.shared_port", "SHARED_PORT", 32, nil, 0x1),
             declare("bool", "prism.capability.flags.tree_roles", "TREE_ROLES", 32, nil, 0x2),
     }},
-    read = function(bytes, at)
+    read = function(bytes, at, record)
         local b1, b2, b3, b4, b5, b6, b7, b8, b9, b10, b11, b12, b13, b14, b15, b16, b17, b18, b19, b20, b21, b22, b23, b24, b25, b26, b27, b28, b29, b30, b31, b32 =
             byte(bytes, at + 1, at + 32)
-        return {
-            rank_format = b1,
-            accumulator = b2,
-            partial_policy = b3,
-            output_policy = b4,
-            maximum_terms = b5 * 0x1000000 + b6 * 0x10000 + b7 * 0x100 + b8,
-            maximum_elements = b9 * 0x1000000 + b10 * 0x10000 + b11 * 0x100 + b12,
-            maximum_kulisch_bits = b13 * 0x100 + b14,
-            mtus = b15 * 0x100 + b16,
-            window_intervals = b17 * 0x100 + b18,
-            replay_depth = b19 * 0x100 + b20,
-            window_bytes = b21 * 0x1000000 + b22 * 0x10000 + b23 * 0x100 + b24,
-            maximum_children = b25 * 0x100 + b26,
-            maximum_bindings = b27 * 0x100 + b28,
-            flags = b29 * 0x1000000 + b30 * 0x10000 + b31 * 0x100 + b32,
-        }
+        record.rank_format = b1
+        record.accumulator = b2
+        record.partial_policy = b3
+        record.output_policy = b4
+        record.maximum_terms = b5 * 0x1000000 + b6 * 0x10000 + b7 * 0x100 + b8
+        record.maximum_elements = b9 * 0x1000000 + b10 * 0x10000 + b11 * 0x100 + b12
+        record.maximum_kulisch_bits = b13 * 0x100 + b14
+        record.mtus = b15 * 0x100 + b16
+        record.window_intervals = b17 * 0x100 + b18
+        record.replay_depth = b19 * 0x100 + b20
+        record.window_bytes = b21 * 0x1000000 + b22 * 0x10000 + b23 * 0x100 + b24
+        record.maximum_children = b25 * 0x100 + b26
+        record.maximum_bindings = b27 * 0x100 + b28
+        record.flags = b29 * 0x1000000 + b30 * 0x10000 + b31 * 0x100 + b32
+        return record
     end,
 }
 
@@ -621,6 +613,8 @@ local CAPABILITY = {
 -- header, so only the items that Wireshark will use are added.
 
 local format, find, floor, min, max = string.format, string.find, math.floor, math.min, math.max
+-- Looking a method up on one of Wireshark's objects costs as much as calling it.
+local add, set_text, range_of = TreeItem.add, TreeItem.set_text, Tvb.range
 
 -- The frame is bytes `start` to `stop` of `tvb`, of which the capture has those before `captured`.
 local tvb, bytes, root, start, stop, captured
@@ -634,7 +628,7 @@ local PLAIN_SCOPES = {
 }
 
 -- Before 4.4, `tshark -T fields` claims to need every field, each element's value included. Its
--- command line says which it does need, unless a macro, column, colour, tap or script may name more.
+-- command line says which it does need, unless a macro, column, colour, tap or script adds more.
 local function fields_on_command_line()
     local file = not gui_enabled() and io.open("/proc/self/cmdline", "rb")
     if not file then return nil end
@@ -669,7 +663,9 @@ end
 
 local ASK_ONCE = {
     __index = function(view, subject)
-        if type(subject) == "table" then
+        if type(subject) == "function" then
+            view[subject] = subject(view)
+        elseif type(subject) == "table" then
             view[subject] = wanted_parts(subject, view)
         elseif view.named then
             view[subject] = view.named[filter_names[subject]] or false
@@ -680,9 +676,22 @@ local ASK_ONCE = {
     end,
 }
 
+-- A key of `wanted` that tells whether any of a layer, or any of these other fields, is wanted.
+local function any_of(layer, ...)
+    local others = {...}
+    return function(view)
+        for _, field in ipairs(others) do
+            if view[field] then return true end
+        end
+        return #view[layer] > 0
+    end
+end
+
 local function new_view(any)
     local named = root.visible and named_fields or false
-    return setmetatable({any = any, named = named, labels = root.visible and not named}, ASK_ONCE)
+    local labels = root.visible and not named
+    local view = {any = any, named = named, labels = labels, without_columns = false}
+    return setmetatable(view, ASK_ONCE)
 end
 
 local function show(parent, layer, at)
@@ -691,21 +700,21 @@ local function show(parent, layer, at)
     for index = 1, #parts do
         local part, bits = parts[index][1], parts[index][2]
         if at + part.offset + part.size > captured then return end
-        local range = tvb(at + part.offset, part.size)
-        local item = parent:add(part.field, range)
-        for bit = 1, #bits do item:add(bits[bit], range) end
+        local range = range_of(tvb, at + part.offset, part.size)
+        local item = add(parent, part.field, range)
+        for bit = 1, #bits do add(item, bits[bit], range) end
     end
 end
 
 -- Shows as much of a layer as was captured, and returns its values if that is all of it.
 local function take(parent, layer, at)
     show(parent, layer, at)
-    return at + layer.size <= captured and layer.read(bytes, at) or nil
+    return at + layer.size <= captured and layer.read(bytes, at, {}) or nil
 end
 
 local function show_span(parent, field, at, finish)
     if parent and wanted[field] and at < finish and at < captured then
-        return parent:add(field, tvb(at, min(finish, captured) - at))
+        return add(parent, field, range_of(tvb, at, min(finish, captured) - at))
     end
 end
 
@@ -719,8 +728,8 @@ local function branch(parent, at, size, ...)
 end
 
 local function add_top()
-    return captured > start and root:add(protocol, tvb(start, captured - start))
-        or root:add(protocol)
+    return captured > start and add(root, protocol, range_of(tvb, start, captured - start))
+        or add(root, protocol)
 end
 
 local function note(item, remark, ...)
@@ -755,6 +764,7 @@ local SHORTEST, FCS_BYTES = SHORTEST_FRAME - ETHERNET_HEADER_BYTES, 4
 
 -- V2 and V3 for a body that ends at `finish`.
 local function check_length(finish, mtu)
+    if stop == finish and stop - start >= SHORTEST and stop - start <= mtu then return end
     local padded, length = max(finish, start + SHORTEST), stop - start + ETHERNET_HEADER_BYTES
     if stop < finish or (stop > padded and stop ~= padded + FCS_BYTES) then
         fault("V2", "the frame has %d bytes, but its body ends at %d",
@@ -762,8 +772,8 @@ local function check_length(finish, mtu)
     elseif not is_zero(finish, padded) then
         fault("V2", "the padding is not zero")
     elseif stop < padded and not broken then
-        report(EXPERT.artefact, "V2", format(
-            "the frame has %d bytes, which is normal only before the sender's card pads it", length))
+        report(EXPERT.artefact, "V2",
+            format("the frame has %d bytes, which is normal only before a card pads it", length))
     elseif stop > padded and not broken then
         report(EXPERT.artefact, "V2", "4 bytes follow the frame, which is normal only for an FCS")
     end
@@ -801,7 +811,7 @@ local function native_value(native, at)
     return word >= one * exponents and -magnitude or magnitude
 end
 
--- The sign and the base-256 digits of a nonzero Kulisch integer, and their lowest and highest place.
+-- The sign and base-256 digits of a nonzero Kulisch integer, and their lowest and highest place.
 local function kulisch_digits(at, size)
     local digits = {byte(bytes, at + 2, at + size)}
     local low, high, negative = 1, #digits, digits[#digits] >= 0x80
@@ -836,8 +846,10 @@ local function hexadecimal(digits, low, high)
 end
 
 local function show_value(parent, range, position, value, pattern)
-    local item = parent:add(FIELD.value, range, value)
-    if wanted.labels then item:set_text(format(pattern, position, value)) end
+    local item = add(parent, FIELD.value, range, value)
+    if wanted.labels then set_text(item, format(pattern, position, value)) end
+    -- To Wireshark's filters, NaN equals every number.
+    if value ~= value then add(item, FIELD.nan, range, position % 2 ^ 32):set_generated() end
     return item
 end
 
@@ -849,17 +861,17 @@ local function show_kulisch(parent, at, size, position)
         value = (negative and -1 or 1) * nearest_double(digits, low, high)
         exact = wanted[FIELD.exact] and (negative and "-" or "") .. hexadecimal(digits, low, high)
     end
-    local range = tvb(at, size)
+    local range = range_of(tvb, at, size)
     local item = show_value(parent, range, position, value, "Element %d: %.17g")
     show_span(item, FIELD.state, at, at + 1)
-    if wanted[FIELD.exact] then item:add(FIELD.exact, range, exact or format("%g", value)) end
+    if wanted[FIELD.exact] then add(item, FIELD.exact, range, exact or format("%g", value)) end
 end
 
 local function show_values(parent, native, at, finish, size, position)
     for offset = at, min(finish, captured) - size, size do
         if native then
             local value = native_value(native, offset)
-            show_value(parent, tvb(offset, size), position, value, "Element %d: %.9g")
+            show_value(parent, range_of(tvb, offset, size), position, value, "Element %d: %.9g")
         else
             show_kulisch(parent, offset, size, position)
         end
@@ -887,67 +899,130 @@ local function kulisch_fault(at, finish, size, width)
 end
 
 -- What frames say about each other. It is gathered in Wireshark's first pass, which is in order,
--- and kept by frame for later visits, which are not. A frame that breaks a rule leaves no trace.
+-- and kept for later visits, which are not. A frame that breaks a rule leaves no trace.
+-- Little is kept for each frame, because a large heap makes Lua's garbage slow to free.
 
-local operations, context_of, original_of, request_of, response_of
+local operations, original_of, request_of, response_of
 -- The frame at hand. Its `id` is its number, plus a fraction if it is not first in its datagram.
-local id, source, destination
-local operation -- nil after the first pass
+local id, is_new, source, destination, operation, context_in_force
 
 local function forget()
-    operations, context_of, original_of, request_of, response_of = {}, {}, {}, {}, {}
+    operations, original_of, request_of, response_of = {}, {}, {}, {}
 end
 forget()
 
-local function open_operation(key)
-    operations[key] = {key = key, contexts = {}, streams = {}, requests = {}}
+-- An epoch holds the contexts that were in force after frame `from`: by node, and any one of them.
+local function operation_of(key)
+    if not operations[key] then
+        local epoch = {from = 0, at = {}}
+        operations[key] = {epoch = epoch, epochs = {epoch}, streams = {}, requests = {}}
+    end
     return operations[key]
+end
+
+-- The last entry of a list that is sorted by `from` that starts at or before `place`.
+local function entry_at(list, place)
+    local low, high = 0, #list
+    while low < high do
+        local middle = floor((low + high + 1) / 2)
+        if list[middle].from <= place then low = middle else high = middle - 1 end
+    end
+    return list[low]
 end
 
 -- The receiver's context, or for a rank that of any node: all agree on W, N and the MTU.
 local function staged_context()
-    if operation then context_of[id] = operation.contexts[destination] or operation.context end
-    return context_of[id]
+    local epoch = is_new and operation.epoch or entry_at(operation.epochs, id)
+    context_in_force = epoch.at[destination] or epoch.any
+    return context_in_force
 end
 
--- Linux cooked captures have no destination, and show some frames twice.
-local function is_traceable()
-    return operation and not broken and destination
+local function open_epoch(node, context, any)
+    local epoch = {from = id, at = {}, any = any}
+    for other, installed in pairs(operation.epoch.at) do epoch.at[other] = installed end
+    epoch.at[node] = context
+    operation.epoch, operation.epochs[#operation.epochs + 1] = epoch, epoch
+end
+
+-- Returns what takes the context back, for when the node refuses it.
+local function install(context)
+    local node, before = destination or "", operation.epoch
+    context.id, context.node = id, destination
+    open_epoch(node, context, context)
+    return function()
+        local any = operation.epoch.any
+        if any == context then any = before.any end
+        open_epoch(node, before.at[node], any)
+    end
 end
 
 local function link(request)
     request_of[id], response_of[request] = request, response_of[request] or id
 end
 
--- Endpoints are unique only within a device, so a stream's name needs both addresses too.
-local function stream_between(sender, receiver, sender_endpoint, receiver_endpoint)
-    local path, ends = sender .. receiver, sender_endpoint * 0x10000 + receiver_endpoint
-    local streams = operation.streams[path] or {}
-    operation.streams[path] = streams
-    streams[ends] = streams[ends] or {latest = {}, sent = {}, ends = {}, covered = 0, count = 0}
-    return streams[ends]
+-- Endpoints are unique only within a device, so a stream's name needs its sender's address too.
+-- Its frames are kept as runs, in which packet ID, frame id and last element all rise evenly.
+local function stream_from(sender, sender_endpoint, receiver_endpoint)
+    local streams, name = operation.streams[sender], sender_endpoint * 0x10000 + receiver_endpoint
+    if not streams then
+        streams = {}
+        operation.streams[sender] = streams
+    end
+    if not streams[name] then
+        streams[name] = {runs = {}, runs_covered = 0, in_order = {}, stragglers = {}, highest = -1}
+    end
+    return streams[name]
 end
 
+local function latest_copy(stream, packet)
+    local run = entry_at(stream.in_order, packet)
+    return stream.stragglers[packet]
+        or run and packet < run.from + run.count and run.id + (packet - run.from) * run.id_step
+end
+
+local function extends(run, packet, reach)
+    local count = run.count
+    if packet ~= run.from + count then return false end
+    if count == 1 then run.id_step, run.reach_step = id - run.id, reach - run.reach end
+    return id == run.id + count * run.id_step and reach == run.reach + count * run.reach_step
+end
+
+-- Linux cooked captures have no destination, and show some frames twice: they get no links.
 local function record_stream(header)
-    if not is_traceable() then return end
-    local stream =
-        stream_between(source, destination, header.source_endpoint, header.destination_endpoint)
-    local earlier, count = stream.latest[header.packet_id], stream.count + 1
-    if earlier then original_of[id] = original_of[earlier] or earlier end
-    stream.latest[header.packet_id], stream.count = id, count
-    stream.sent[count], stream.ends[count] = id, header.first_element + header.element_count
+    if broken or not is_new or not destination then return end
+    local stream = stream_from(source, header.source_endpoint, header.destination_endpoint)
+    local packet, reach = header.packet_id, header.first_element + header.element_count
+    local run, in_order = stream.open_run, packet > stream.highest
+    if in_order and run and extends(run, packet, reach) then
+        run.count, stream.highest = run.count + 1, packet
+        return
+    end
+    run = {
+        from = packet, count = 1, covered = 0, id = id, id_step = 0, reach = reach, reach_step = 0,
+    }
+    stream.runs[#stream.runs + 1], stream.open_run = run, in_order and run
+    if in_order then
+        stream.in_order[#stream.in_order + 1], stream.highest = run, packet
+    else
+        local earlier = latest_copy(stream, packet)
+        original_of[id], stream.stragglers[packet] = earlier and original_of[earlier] or earlier, id
+    end
 end
 
 -- PROGRESS answers the frame that it names, and all that its watermark covers.
 local function record_progress(header)
-    if not is_traceable() then return end
-    local stream =
-        stream_between(destination, source, header.destination_endpoint, header.source_endpoint)
-    if stream.latest[header.packet_id] then link(stream.latest[header.packet_id]) end
-    for index = stream.covered + 1, stream.count do
-        if stream.ends[index] > header.cumulative_element then break end
-        response_of[stream.sent[index]] = response_of[stream.sent[index]] or id
-        stream.covered = index
+    if broken or not is_new or not destination then return end
+    local stream = stream_from(destination, header.destination_endpoint, header.source_endpoint)
+    local named = latest_copy(stream, header.packet_id)
+    if named then link(named) end
+    for index = stream.runs_covered + 1, #stream.runs do
+        local run = stream.runs[index]
+        stream.runs_covered = index - 1
+        for place = run.covered, run.count - 1 do
+            if run.reach + place * run.reach_step > header.cumulative_element then return end
+            local sent = run.id + place * run.id_step
+            response_of[sent], run.covered = response_of[sent] or id, place + 1
+        end
     end
 end
 
@@ -959,27 +1034,16 @@ local function record_answer(header)
     request.undo = nil
 end
 
--- Returns what takes the context back, for when the node refuses it.
-local function install(context)
-    local owner, node = operation, destination or ""
-    local at_node, anywhere = owner.contexts[node], owner.context
-    context.id, context.node = id, destination
-    owner.contexts[node], owner.context = context, context
-    return function()
-        owner.contexts[node] = at_node
-        if owner.context == context then owner.context = anywhere end
-    end
-end
-
 local function record_control(header, context)
-    if not operation or broken then return end
+    if broken or not is_new then return end
     local command = header.control_command
     if command == Command.ACK or command == Command.CAPS_RESPONSE then
         return destination and record_answer(header)
     end
     -- A replayed capture stages a key again after its end.
-    if context and operation.ended then operation = open_operation(operation.key) end
-    operation.ended = operation.ended or command == Command.RELEASE or command == Command.ABORT
+    if context and operation.ended then operation.streams, operation.requests = {}, {} end
+    operation.ended =
+        not context and (operation.ended or command == Command.RELEASE or command == Command.ABORT)
     local name = (destination or "") .. header.transaction_id
     if command == Command.COMPLETE then name = source .. name end
     local earlier = operation.requests[name]
@@ -995,25 +1059,30 @@ local function show_link(field, other)
     if other then show_derived(field, floor(other)) end
 end
 
+local LINKS = any_of({}, FIELD.original, FIELD.response_to, FIELD.response_in, FIELD.stage_in)
+
 local function show_history()
     if original_of[id] then note(EXPERT.retransmission, " [Retransmission]") end
-    if not top then return end
+    if not top or not wanted[LINKS] then return end
     show_link(FIELD.original, original_of[id])
     show_link(FIELD.response_to, request_of[id])
     show_link(FIELD.response_in, response_of[id])
-    show_link(FIELD.stage_in, context_of[id] and context_of[id].id)
+    show_link(FIELD.stage_in, context_in_force and context_in_force.id)
 end
 
--- DATA, RESULT and PROGRESS. Each `dissect_` function takes the header and returns the Info text.
+-- DATA, RESULT and PROGRESS.
 
 local CLASS_NAMES, FORMAT_NAMES = names_of(Opcode), names_of(Format)
 local PROGRESS_NAMES, STREAM_FLAGS = names_of(ProgressStatus), sum_of(StreamFlag)
 local fallback_width, fallback_mtu, list_values -- the preferences
 
+local VALUE_ITEMS = any_of({}, FIELD.value, FIELD.nan, FIELD.exact, FIELD.state)
+local GROUP_ITEMS = any_of(GROUP, FIELD.values, FIELD.group_padding, FIELD.width, VALUE_ITEMS)
+
 -- Shows the group at `at`. Returns where it ends, its element count, and its breach of V20 if any.
 local function dissect_group(at, finish, position, context, accepted)
     if at + GROUP.size > captured then return show(top, GROUP, at) end
-    local group = GROUP.read(bytes, at)
+    local group = GROUP.read(bytes, at, GROUP.scratch)
     local count, native = group.elements, NATIVE[group.format]
     local width = not native and (context and context.kulisch_bits or fallback_width)
     local is_kulisch = group.format == Format.KULISCH and width >= NARROWEST and width <= WIDEST
@@ -1024,14 +1093,12 @@ local function dissect_group(at, finish, position, context, accepted)
     local advice = is_kulisch and not context
         and format(" (with no STAGE in the capture, W is the preference: %d)", width) or ""
 
-    if top then
+    if top and wanted[GROUP_ITEMS] then
         local name = FORMAT_NAMES[group.format] or "unknown"
         local tree = branch(top, at, min(group_end, finish) - at, "Group: %d x %s", count, name)
         show(tree, GROUP, at)
         local item = show_span(tree, FIELD.values, values, min(values_end, finish)) or tree
-        if list_values and size > 0
-            and (wanted[FIELD.value] or is_kulisch and (wanted[FIELD.exact] or wanted[FIELD.state]))
-        then
+        if list_values and size > 0 and wanted[VALUE_ITEMS] then
             show_values(item, native, values, min(values_end, finish), size, position)
         end
         show_span(tree, FIELD.group_padding, values_end, min(group_end, finish))
@@ -1045,11 +1112,11 @@ local function dissect_group(at, finish, position, context, accepted)
         return fault("V18", "a group has %d values of format 0x%02x", count, group.format)
     elseif group_end > finish then
         return fault("V18", "a group runs past the end of the body%s", advice)
-    elseif not is_zero(values_end, group_end) then
+    elseif values_end < group_end and not is_zero(values_end, group_end) then
         fault("V18", "the padding of a group is not zero%s", advice)
     end
-    if not has_bit(accepted, native and native.mask or FormatBit.KULISCH) then
-        return group_end, count, "V24", "the binding does not accept " .. FORMAT_NAMES[group.format]
+    if accepted ~= ANY_FORMAT and not has_bit(accepted, native and native.mask or FormatBit.KULISCH) then
+        return group_end, count, "V24", "the binding takes no " .. FORMAT_NAMES[group.format]
     end
     local detail = is_kulisch and kulisch_fault(values, values_end, size, width)
     return group_end, count, detail and "V20", detail and detail .. advice
@@ -1103,7 +1170,7 @@ end
 
 local function dissect_stream(header, finish, opcode)
     local count, groups, flags = header.element_count, header.group_count, header.flags
-    local void = has_bit(flags, StreamFlag.ACCUMULATION_INEXACT)
+    local void = flags > StreamFlag.LAST and has_bit(flags, StreamFlag.ACCUMULATION_INEXACT)
     if header.reserved ~= 0 or flags > STREAM_FLAGS then
         fault("V4", "the frame has a reserved byte or an unassigned flag set")
     elseif void and (flags ~= STREAM_FLAGS or count + groups + header.body_bytes > 0) then
@@ -1121,8 +1188,19 @@ local function dissect_stream(header, finish, opcode)
     if context then check_against_context(opcode, header, context, bindings) end
     if void and not broken then note(EXPERT.voided, "") end
     record_stream(header)
-    return format("%s packet=%d first=%d count=%d groups=%d%s", CLASS_NAMES[opcode],
-        header.packet_id, header.first_element, count, groups, void and " ACCUMULATION_INEXACT" or "")
+end
+
+local tail_of, tail -- most frames' Info ends as the one before it did
+
+local function describe_stream(header, opcode)
+    local shape = (header.element_count * 0x100 + header.group_count) * 0x100 + header.flags
+    if shape ~= tail_of then
+        local void = has_bit(header.flags, StreamFlag.ACCUMULATION_INEXACT)
+        tail_of, tail = shape, format(" count=%d groups=%d%s",
+            header.element_count, header.group_count, void and " ACCUMULATION_INEXACT" or "")
+    end
+    local place = format(" packet=%d first=%d", header.packet_id, header.first_element)
+    return CLASS_NAMES[opcode] .. place .. tail
 end
 
 local function dissect_holes(finish)
@@ -1156,6 +1234,9 @@ local function dissect_progress(header, finish)
         remarks = format("%s [%s]", remarks, PROGRESS_NAMES[status])
     end
     record_progress(header)
+end
+
+local function describe_progress(header)
     return format("PROGRESS packet=%d cumulative=%d", header.packet_id, header.cumulative_element)
 end
 
@@ -1201,7 +1282,8 @@ local function check_binding(binding)
     local endpoint, is_rank = binding.local_endpoint, binding.peer_kind == PeerKind.RANK
     local one_native = false
     for _, native in pairs(NATIVE) do one_native = one_native or binding.formats == native.mask end
-    if binding.reserved > 0 or binding.flags > BindingFlag.RESULT or binding.formats > ANY_FORMAT then
+    if binding.reserved > 0 or binding.flags > BindingFlag.RESULT
+        or binding.formats > ANY_FORMAT then
         fault("V4", "binding %d has a reserved byte or an unassigned bit set", endpoint)
     elseif not PEER_NAMES[binding.peer_kind] then
         fault("V10", "binding %d has peer kind %d", endpoint, binding.peer_kind)
@@ -1248,7 +1330,7 @@ end
 local function take_bindings(tree, at, finish)
     local bindings = {}
     for offset = at, finish - BINDING.size, BINDING.size do
-        local binding = BINDING.read(bytes, offset)
+        local binding = BINDING.read(bytes, offset, {})
         local peer = binding.rank_id == NO_ID and "a node" or format("rank %d", binding.rank_id)
         local label = format("Binding: endpoint %d, to %s", binding.local_endpoint, peer)
         show(branch(tree, offset, BINDING.size, label), BINDING, offset)
@@ -1286,7 +1368,8 @@ local function dissect_context(body, finish)
 end
 
 local function check_capability(record, page)
-    if page.reserved > 0 or record.mtus > sum_of(MtuBit) or record.flags > sum_of(CapabilityFlag) then
+    if page.reserved > 0 or record.mtus > sum_of(MtuBit)
+        or record.flags > sum_of(CapabilityFlag) then
         fault("V4", "the page has a reserved byte or an unassigned bit set")
     end
     check_policies("V15", record)
@@ -1294,7 +1377,9 @@ local function check_capability(record, page)
         fault("V15", "rank format 0x%02x is not native", record.rank_format)
     end
     for _, part in ipairs(CAPABILITY) do
-        if record[part.name] == 0 and part.name ~= "flags" then fault("V15", "%s is 0", part.name) end
+        if record[part.name] == 0 and part.name ~= "flags" then
+            fault("V15", "%s is 0", part.name)
+        end
     end
     if record.replay_depth > record.window_intervals then
         fault("V15", "the replay depth exceeds the window intervals")
@@ -1303,15 +1388,16 @@ end
 
 local function dissect_page(body, finish)
     local tree = branch(top, body, finish - body, "Capability page")
-    if finish < body + PAGE.size then return fault("V14", "the page has %d bytes", finish - body) end
+    if finish < body + PAGE.size then return fault("V14", "the page has no count") end
     local page = take(tree, PAGE, body)
     if not page then return end
-    if page.record_count == 0 or finish ~= body + PAGE.size + page.record_count * CAPABILITY.size then
+    if page.record_count == 0
+        or finish ~= body + PAGE.size + page.record_count * CAPABILITY.size then
         fault("V14", "a page of %d bytes declares %d records", finish - body, page.record_count)
     end
     local tuples, first_limits, clash = {}, nil, nil
     for at = body + PAGE.size, min(finish, captured) - CAPABILITY.size, CAPABILITY.size do
-        local record = CAPABILITY.read(bytes, at)
+        local record = CAPABILITY.read(bytes, at, {})
         local tuple = format("%s, %s, partial %s, output %s",
             FORMAT_NAMES[record.rank_format] or "?", ACCUMULATOR_NAMES[record.accumulator] or "?",
             FORMAT_NAMES[record.partial_policy] or "?", FORMAT_NAMES[record.output_policy] or "?")
@@ -1351,16 +1437,21 @@ local function dissect_control(header, finish)
         note(EXPERT.voided, "")
     end
     record_control(header, context)
-    return "CONTROL " .. (name or command)
+end
+
+local function describe_control(header)
+    return "CONTROL " .. (COMMAND_NAMES[header.control_command] or header.control_command)
 end
 
 -- From a packet to its frames, and registration.
 
 local CLASSES = {
-    [Opcode.CONTROL] = {layer = CONTROL, dissect = dissect_control},
-    [Opcode.DATA] = {layer = STREAM, dissect = dissect_stream},
-    [Opcode.RESULT] = {layer = STREAM, dissect = dissect_stream},
-    [Opcode.PROGRESS] = {layer = PROGRESS, dissect = dissect_progress},
+    [Opcode.CONTROL] = {layer = CONTROL, dissect = dissect_control, describe = describe_control},
+    [Opcode.DATA] = {layer = STREAM, dissect = dissect_stream, describe = describe_stream},
+    [Opcode.RESULT] = {layer = STREAM, dissect = dissect_stream, describe = describe_stream},
+    [Opcode.PROGRESS] = {
+        layer = PROGRESS, dissect = dissect_progress, describe = describe_progress,
+    },
 }
 local VXLAN_PORT, VXLAN_BYTES, VXLAN_FLAGS = 4789, 8, 0x08
 local UDP_PORTS = 3 -- of pinfo.port_type
@@ -1368,6 +1459,7 @@ local TUNNEL_BYTES = VXLAN_BYTES + ETHERNET_HEADER_BYTES
 local ETHERTYPE_BYTES = string.char(floor(ETHERTYPE / 0x100), ETHERTYPE % 0x100)
 local STEP = 2 ^ -12 -- between the ids of a datagram's frames, of which there are under 1,000
 local IS_GUI = gui_enabled()
+local raw, reported_length, offset_of = Tvb.raw, Tvb.reported_len, Tvb.offset
 local handle, first_pass_view
 
 local function is_tunnelled_frame(data, at)
@@ -1383,66 +1475,73 @@ local function dissect_unknown(version, opcode)
     elseif captured == stop or stop - start < SHORTEST then
         fault("V2", "the frame has only %d bytes", stop - start + ETHERNET_HEADER_BYTES)
     end
-    return version == VERSION and CLASS_NAMES[opcode] or "Unknown"
 end
 
-local function dissect_frame(pinfo, is_new)
+local function dissect_frame(pinfo)
     local version, opcode = byte(bytes, start + 1, start + 2)
     local class = version == VERSION and CLASSES[opcode]
-    local header = class and start + class.layer.size <= captured and class.layer.read(bytes, start)
+    local layer = class and class.layer
+    local header = layer and start + layer.size <= captured
+        and layer.read(bytes, start, layer.scratch)
     local finish = header
-        and start + class.layer.size + (header.body_bytes or header.hole_count * HOLE.size)
-    if header then
+        and start + layer.size + (header.body_bytes or header.hole_count * HOLE.size)
+    if header and finish < stop then
         -- Segmentation offload leaves many VXLAN packets in one captured datagram.
         local padded = max(finish, start + SHORTEST)
         if stop > padded and pinfo.port_type == UDP_PORTS and is_tunnelled_frame(bytes, padded) then
             stop, captured = padded, padded
         end
     end
-    top, broken, remarks, operation = wanted.any and add_top() or nil, nil, "", nil
-    show(top, PREFIX, start)
-    if class then show(top, class.layer, start) end
-    local info
+    top, broken, remarks, context_in_force = wanted.any and add_top() or nil, nil, "", nil
+    if top then show(top, PREFIX, start) end
+    if top and layer then show(top, layer, start) end
     if header then
-        if is_new then
-            local key = sub(bytes, start + KEY_OFFSET + 1, start + PREFIX.size)
-            operation = operations[key] or open_operation(key)
-        end
-        info = class.dissect(header, finish, opcode)
-        show_span(top, FIELD.padding, finish, stop)
+        operation = operation_of(sub(bytes, start + KEY_OFFSET + 1, start + PREFIX.size))
+        class.dissect(header, finish, opcode)
+        if finish < stop then show_span(top, FIELD.padding, finish, stop) end
         show_history()
     else
-        info = dissect_unknown(version, opcode)
+        dissect_unknown(version, opcode)
     end
     if captured < stop then note(EXPERT.cut, " [Cut short]") end
+    if wanted.without_columns and not wanted.labels then return end
+    local info = header and class.describe(header, opcode)
+        or class and CLASS_NAMES[opcode] or "Unknown"
     if wanted.labels then top:append_text(", " .. info) end
-    return info .. remarks
+    return remarks == "" and info or info .. remarks
 end
 
-local function choose_view(first_pass)
+local function choose_view(pinfo, first_pass)
     -- Only outside the GUI is it certain that one filter holds for the whole of the first pass.
     if first_pass and first_pass_view then return first_pass_view end
     local view = new_view(root:referenced(handle))
-    if first_pass and not IS_GUI then first_pass_view = view end
+    if first_pass and not IS_GUI then
+        first_pass_view = view
+        -- A column that does not exist reads as its own name.
+        view.without_columns = tostring(pinfo.cols.protocol) .. tostring(pinfo.cols.info)
+            == "(protocol)(info)"
+    end
     return view
 end
 
 function protocol.dissector(packet, pinfo, tree)
-    local first_pass, length = not pinfo.visited, packet:reported_len()
-    tvb, root, bytes = packet, tree, packet:len() > 0 and packet:raw() or ""
+    local first_pass, length = not pinfo.visited, reported_length(packet)
+    tvb, root, bytes = packet, tree, raw(packet)
     id, start, stop, captured = pinfo.number, 0, length, #bytes
     source, destination = tostring(pinfo.dl_src), tostring(pinfo.dl_dst)
     if destination == "" or destination == "NONE" then destination = nil end
-    wanted = choose_view(first_pass)
-    local is_new = first_pass and not pinfo.in_error_pkt -- ICMP quotes a frame, but is not one
-    local info, more = dissect_frame(pinfo, is_new), 0
+    wanted = choose_view(pinfo, first_pass)
+    -- What ICMP quotes is no new frame. Only a tunnelled one can be quoted.
+    is_new = first_pass and not (offset_of(packet) > TUNNEL_BYTES and pinfo.in_error_pkt)
+    local info, more = dissect_frame(pinfo), 0
     while stop < length do
         local ethernet = stop + VXLAN_BYTES
         destination, source = address_at(ethernet), address_at(ethernet + 6)
         id, start, stop, captured = id + STEP, stop + TUNNEL_BYTES, length, #bytes
-        dissect_frame(pinfo, is_new)
+        dissect_frame(pinfo)
         more = more + 1
     end
+    if wanted.without_columns then return end
     local columns = pinfo.cols
     columns.protocol = "PRISM"
     columns.info = more > 0 and format("%s and %d more", info, more) or info

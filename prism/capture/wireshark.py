@@ -47,7 +47,7 @@ _COMMENTARY = {
     f"prism.{name}"
     for name in (
         *("stage_in", "response_in", "response_to", "retransmission_of", "padding", "rule"),
-        *("invalid", "artefact", "cut", "retransmission", "refused", "voided"),
+        *("invalid", "artefact", "cut", "retransmission", "refused", "voided", "value.nan"),
     )
 }
 _RULES_OF_CONTEXTS = {"V22", "V23", "V24", "V25"}  # beyond what one frame's decoding can show
@@ -92,7 +92,9 @@ def compare(path: Path, kulisch_bits: int | None = None) -> Iterator[Disagreemen
 
 
 def _dissections(capture: Capture, kulisch_bits: int) -> Generator[tuple[int, Fields], None, None]:
-    from pyshark.tshark.output_parser.tshark_xml import packet_from_xml_packet
+    from pyshark.tshark.output_parser.tshark_xml import (  # type: ignore[import-untyped]
+        packet_from_xml_packet,
+    )
 
     tshark = shutil.which("tshark")
     if not tshark:

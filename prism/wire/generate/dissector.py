@@ -77,16 +77,15 @@ def _reader(fields: list[WireField]) -> Iterator[str]:
     """Straight-line code, since it runs for every frame. The key is only ever compared whole."""
     fields = [field for field in fields if field not in _KEY]
     first, stop = fields[0].offset + 1, fields[-1].offset + fields[-1].size
-    yield "    read = function(bytes, at)"
+    yield "    read = function(bytes, at, record)"
     yield f"        local {', '.join(f'b{n}' for n in range(first, stop + 1))} ="
     yield f"            byte(bytes, at + {first}, at + {stop})"
-    yield "        return {"
     for field in fields:
         if field.kind != "mac":
             places = range(field.size - 1, -1, -1)
             terms = [f"b{field.offset + field.size - p} * {256**p:#x}" for p in places]
-            yield f"            {field.name} = {' + '.join(terms).removesuffix(' * 0x1')},"
-    yield "        }"
+            yield f"        record.{field.name} = {' + '.join(terms).removesuffix(' * 0x1')}"
+    yield "        return record"
     yield "    end,"
 
 
@@ -95,7 +94,7 @@ _KEY = LAYOUTS["Prefix"][-len(KEY) :]
 
 def _layout(layout: str, fields: list[WireField]) -> Iterator[str]:
     yield f"\nlocal {layout.upper()} = {{"
-    yield f"    size = {fields[-1].offset + fields[-1].size},"
+    yield f"    size = {fields[-1].offset + fields[-1].size}, scratch = {{}},"
     for field in fields:
         place = f'name = "{field.name}", offset = {field.offset}, size = {field.size}'
         yield f"    {{{place},"
@@ -127,8 +126,11 @@ def _constants() -> Iterator[str]:
         "USUAL_WIDTH": minimum_bits(2),
     }
     yield from (f"local {name} = {int(value)}" for name, value in numbers.items())
-    enums = [field.codes for fields in LAYOUTS.values() for field in fields if field.codes]
-    for enum in dict.fromkeys([*enums, State]):
+    enums: list[type[IntEnum]] = [
+        field.codes for fields in LAYOUTS.values() for field in fields if field.codes
+    ]
+    enums.append(State)
+    for enum in dict.fromkeys(enums):
         yield f"local {enum.__name__} = {{"
         yield from (f"    {code.name} = {code:#x}," for code in enum)
         yield "}"
@@ -136,7 +138,7 @@ def _constants() -> Iterator[str]:
     for format, dtype in DTYPES.items():
         row = f"size = {dtype.itemsize}, mask = {codes.FORMAT_MASKS[format]:#x}"
         if format != Format.INT8:
-            info = ml_dtypes.finfo(dtype)
+            info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
             row += f", exponent_bits = {info.nexp}, fraction_bits = {info.nmant}"
         yield f"    [Format.{Format(format).name}] = {{{row}}},"
     yield "}\nlocal RULES = {"
