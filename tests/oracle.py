@@ -18,7 +18,8 @@ def true_sum(terms):
         return sum(term for term in terms if not math.isfinite(term))
     if all(term == 0 and math.copysign(1, term) < 0 for term in terms):
         return -0.0
-    return sum(map(Fraction, terms)) or 0.0
+    # Every term is a whole number of 2**-149, and integers add far faster than fractions.
+    return Fraction(sum(int(term * 2.0**149) for term in terms), 2**149) or 0.0
 
 
 def rounded(value, dtype):
@@ -26,11 +27,11 @@ def rounded(value, dtype):
     if not isinstance(value, Fraction):
         return math.nan if value != value else value
     precision, lowest, highest = _FLOATS[np.dtype(dtype).name]
-    size = abs(value)
-    exponent = size.numerator.bit_length() - size.denominator.bit_length()
-    unit = Fraction(2) ** (max(exponent, lowest) - precision + 1)
-    result = round(size / unit) * unit
-    return (math.inf if result >= 2 ** (highest + 1) else float(result)) * (-1 if value < 0 else 1)
+    size, scale = abs(value.numerator), value.denominator
+    unit = max(size.bit_length() - scale.bit_length(), lowest) - precision + 1
+    units = round(Fraction(size << max(-unit, 0), scale << max(unit, 0)))
+    result = math.inf if units.bit_length() + unit > highest + 1 else math.ldexp(units, unit)
+    return -result if value.numerator < 0 else result
 
 
 def true_sums(arrays):

@@ -72,6 +72,7 @@ class Group:
             for call, entry in self.schedule.entries.items():
                 if entry.failure and call >= seat.done:
                     self._send(rank, entry.failure)
+            self._tell_gathered()
 
     def lose(self, rank: int, now: float) -> None:
         if self.seats[rank].site:
@@ -128,6 +129,12 @@ class Group:
         for rank, seat in self.seats.items():
             seat.done = call
             self.send(rank, messages.Resume(call, self._cause))
+        self._tell_gathered()
+
+    def _tell_gathered(self) -> None:
+        if all(seat.was_taken for seat in self.seats.values()):
+            for rank in self.seats:
+                self.send(rank, messages.Gathered())
 
     def _leave(self, rank: int, call: int, now: float) -> None:
         """A rank that leaves in good order disturbs none of the calls that it finished."""

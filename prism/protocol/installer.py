@@ -1,7 +1,7 @@
 """The manager's CONTROL traffic: capabilities, and each key from STAGE to RELEASE or ABORT."""
 
 import heapq
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -33,6 +33,7 @@ class Installation:
     command: Command = _STAGE
     waiting: set[str] = field(default_factory=set)  # switches that have yet to answer
     active: bool = False
+    refused: bool = False
     sent_at: float = 0.0
     deadline: float = NEVER
     attempts: int = 0
@@ -60,7 +61,10 @@ class Installer:
         self._unsettled: dict[bytes, Installation] = {}
         self._free_slots: list[int] = []
         self._generation = 0
-        self._doubtful: deque[tuple[str, bytes]] = deque(maxlen=32)
+        # By switch and operation ID: keys whose ABORT may have overtaken their STAGE.
+        self._doubtful: defaultdict[tuple[str, int], deque[bytes]] = defaultdict(
+            lambda: deque(maxlen=16)
+        )
         self._round_trip = RoundTrip()
         self._renew_at = NEVER
 
@@ -107,11 +111,14 @@ class Installer:
         return installation
 
     def release(self, installation: Installation, now: float) -> None:
-        self._request(installation, _RELEASE if installation.active else _ABORT, now)
+        if installation.active:
+            self._request(installation, _RELEASE, now)
+        else:
+            self.abort(installation, now)
 
     def abort(self, installation: Installation, now: float) -> None:
-        if installation.command == _STAGE:
-            self._doubtful += [(name, installation.key) for name in sorted(installation.waiting)]
+        for name in installation.waiting if installation.command == _STAGE else ():
+            self._doubtful[name, installation.slot].append(installation.key)
         self._request(installation, _ABORT, now)
 
     def receive(self, frame: bytes, now: float) -> None:
@@ -206,14 +213,16 @@ class Installer:
                 self._send(self.sites[name], installation.key, command, body * (command == _STAGE))
         installation.deadline = now + self._round_trip.backed_off(installation.attempts)
 
-    def _send(self, site: Site, key: bytes, command: Command, body: bytes = b"") -> None:
-        transaction = _TRANSACTIONS.get(command, 0)
+    def _send(
+        self, site: Site, key: bytes, command: Command, body: bytes = b"", transaction: int = 0
+    ) -> None:
+        transaction = transaction or _TRANSACTIONS.get(command, 0)
         frame = control_frame(site.mac, self._mac, key, transaction, command, body=body)
         self._outbox.append((frame, site.hop))
 
     def _answered(self, installation: Installation, name: str, now: float) -> None:
         installation.waiting.remove(name)
-        if installation.waiting:
+        if installation.waiting or (installation.refused and installation.command == _STAGE):
             return
         if installation.command == _STAGE:
             self._request(installation, _COMMIT, now)
@@ -231,9 +240,12 @@ class Installer:
             self.abort(installation, now)
             return
         if command == _STAGE:
-            # A STAGE that its own ABORT overtook may be in the way.
-            for key in [key for place, key in self._doubtful if place == name]:
-                self._send(self.sites[name], key, _ABORT)
+            installation.waiting.remove(name)
+            installation.refused = True
+            for key in self._doubtful.get((name, installation.slot), ()):
+                # Under its first transaction ID, the ABORT would only be acknowledged again.
+                fresh = 1 << 31 | self._generation & 0x7FFF_FFFF
+                self._send(self.sites[name], key, _ABORT, transaction=fresh)
         answer = {int(each): each.name for each in ControlStatus}.get(status, status)
         installation.notify(installation, f"switch {name} answers {command.name} with {answer}")
 

@@ -124,6 +124,10 @@ class Left(NamedTuple):
     cause: str
 
 
+class Gathered(NamedTuple):
+    """Every seat has been taken, so no rank can still turn up with other call numbers."""
+
+
 class Explain(NamedTuple):
     call: int
     text: str
@@ -199,6 +203,7 @@ Message: TypeAlias = (
     | Reset
     | Resume
     | Left
+    | Gathered
     | Explain
     | Fail
     | Parent

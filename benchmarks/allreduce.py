@@ -1,0 +1,116 @@
+"""Exact allreduce beside Gloo and Open MPI, both inexact, in one run and with one timing loop.
+
+The peers get loopback, one thread a rank, and for MPI yielding when idle: without that, ranks
+that outnumber the cores spin against each other.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+import prism
+import prism.torch
+from benchmarks.timing import report
+from prism.cluster.bench import Barrier, Case, Sample, in_ranks, measure, sample, summarize
+from prism.exact import Array, Format
+
+KIB, MIB = 1 << 10, 1 << 20
+SIZES = (KIB, 256 * KIB, 4 * MIB, 25 * MIB)
+CASES = [Case(size, format) for format in (Format.FP32, Format.BF16) for size in SIZES]
+LARGE = Case(25 * MIB)
+ROUNDS = 7
+
+
+def as_tensor(array: Array) -> torch.Tensor:
+    if array.dtype == np.float32:
+        return torch.from_numpy(array)
+    return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+
+
+def through_torch(backend: str, ranks: int, cases: Sequence[Case]) -> dict[Case, float]:
+    def work(rank: int, barrier: Barrier) -> Iterator[Sample]:
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        torch.set_num_threads(1)
+        dist.init_process_group(backend, f"file://{folder}/store", world_size=ranks, rank=rank)
+        for case in cases:
+            yield sample(case, rank, barrier, dist.all_reduce, ROUNDS, as_tensor)
+        dist.destroy_process_group()
+
+    with tempfile.TemporaryDirectory() as folder:
+        rows = [summarize(cases[i], samples) for i, samples in enumerate(in_ranks(ranks, work))]
+    assert backend == "gloo" or all(row.is_exact for row in rows)
+    return {row.case: row.seconds for row in rows}
+
+
+def through_connect(tree: object, cases: Sequence[Case], **options: object) -> dict[Case, float]:
+    with prism.Cluster(str(tree), **options) as cluster:
+        rows = list(measure(cluster, cases, ROUNDS))
+    assert all(row.is_exact for row in rows)
+    return {row.case: row.seconds for row in rows}
+
+
+def through_mpi(ranks: int, transport: str) -> dict[Case, float]:
+    """FP32 only: MPI has no bfloat16."""
+    if not (shutil.which("mpirun") and find_spec("mpi4py")):
+        return {}
+    settings = {"pml": "ob1", "btl": f"self,{transport}", "btl_tcp_if_include": "lo"}
+    settings |= {"oob_tcp_if_include": "lo", "mpi_yield_when_idle": "1"}
+    command = ["mpirun", "--oversubscribe", "--allow-run-as-root", "-n", str(ranks)]
+    command += [word for pair in settings.items() for word in ("--mca", *pair)]
+    command += [sys.executable, "-m", "benchmarks.mpi_rank", *map(str, (ROUNDS, *SIZES))]
+    lines = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    return {Case(size): seconds for size, seconds in map(json.loads, lines.splitlines())}
+
+
+def milliseconds(seconds: float | None) -> str:
+    return "" if seconds is None else f"{seconds * 1e3:.{2 if seconds < 0.01 else 1}f}"
+
+
+def main() -> None:
+    print(
+        "| Ranks | Type | Size | `connect` | torch | Gloo | MPI, TCP | MPI, shared | Against Gloo |"
+    )
+    print("|---:|---|---:|---:|---:|---:|---:|---:|---:|")
+    ours, gloo, tcp = {}, {}, {}
+    for ranks in (4, 8):
+        ours[ranks], torched = through_connect(ranks, CASES), through_torch("prism", ranks, CASES)
+        gloo[ranks] = through_torch("gloo", ranks, CASES)
+        tcp[ranks], shared = through_mpi(ranks, "tcp"), through_mpi(ranks, "vader")
+        for case in CASES:
+            times = [
+                each.get(case) for each in (ours[ranks], torched, gloo[ranks], tcp[ranks], shared)
+            ]
+            size = f"{case.size // MIB} MiB" if case.size >= MIB else f"{case.size // KIB} KiB"
+            speeds = f"{times[2] / times[0]:.1f}×, {times[2] / times[1]:.1f}×"
+            cells = [ranks, case.format.name, size, *map(milliseconds, times), speeds]
+            print("|", " | ".join(map(str, cells)), "|", flush=True)
+    print()
+    compare("1 KiB, 4 ranks", ours[4][Case(KIB)], "MPI over TCP", tcp[4].get(Case(KIB)), 3)
+    for ranks in (4, 8):
+        for size in SIZES[2:]:
+            work = f"{size // MIB} MiB, {ranks} ranks"
+            compare(work, ours[ranks][Case(size)], "MPI over TCP", tcp[ranks].get(Case(size)), 1)
+    for link, tree, ranks, limit in (("udp", 4, 4, 1), ("shm", "2x4", 8, 3), ("udp", "2x4", 8, 5)):
+        seconds = through_connect(tree, [LARGE], link=link)[LARGE]
+        compare(f"25 MiB, tree {tree}, `{link}`", seconds, "Gloo", gloo[ranks][LARGE], limit)
+
+
+def compare(work: str, ours: float, peer: str, theirs: float | None, limit: float) -> None:
+    if theirs is None:
+        print(f"| {work} | not measured: {peer} needs openmpi-bin and mpi4py | | |")
+        return
+    figure = f"{milliseconds(ours)} ms, {ours / theirs:.2f} times the time of {peer}"
+    report(work, figure, f"at most {limit}", ours <= limit * theirs)
+
+
+if __name__ == "__main__":
+    main()
