@@ -51,7 +51,7 @@ class Rank(Machine):
         self._manager_name = manager_name
         self._port = Port(mac, allocate, self.outbox, self.drops, self.counts, RoundTrip())
         self._resumed = False
-        self._is_numbered = False  # for good: the whole group has met, or a call has ended
+        self.is_numbered = False  # for good: the whole group has met, or a call has ended
         self._connected = True
         self._grants: dict[int, tuple[str, Ticket]] = {}
         self._doomed: dict[int, Fail] = {}  # calls that failed before this rank made them
@@ -135,7 +135,7 @@ class Rank(Machine):
             case messages.Resume(first, cause):
                 self._resume(first, cause)
             case messages.Gathered():
-                self._is_numbered = True
+                self.is_numbered = True
             case messages.Inquire(number):
                 made = self.next_call if self._resumed or not self.calls else 1 << 62
                 self.messages.append(messages.Testify(number, (), made))
@@ -234,7 +234,7 @@ class Rank(Machine):
             return
         self._stop(call)
         call.ended, call.error, call.terms = True, error, ()
-        self._is_numbered |= self.has_history
+        self.is_numbered |= self.has_history
         self._grants.pop(call.number, None)
         while self.calls and self.calls[first := next(iter(self.calls))].ended:
             del self.calls[first]
@@ -271,7 +271,7 @@ class Rank(Machine):
     def _resume(self, first: int, cause: str | None) -> None:
         self._resumed, self._reported = True, first
         # A newcomer takes up the others' numbering, even if it got to a new manager before them.
-        if not self.has_history or (not cause and not self._is_numbered):
+        if not self.has_history or (not cause and not self.is_numbered):
             waiting = [call for call in self.calls.values() if not call.ended]
             self.calls = dict(enumerate(waiting, first))
             self.next_call = first + len(waiting)

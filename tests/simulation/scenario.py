@@ -166,7 +166,7 @@ class Play:
                 attempts.remove(attempt)
             has_more = process.machine.next_call < len(self.script)
             busy |= bool(attempts) or has_more or not process.alive
-            ready = process.alive and process.machine.has_history and None not in attempts
+            ready = process.alive and process.machine.is_numbered and None not in attempts
             if has_more and ready and len(attempts) < self.overlap:
                 attempts.append(None)
                 time = self.network.now + self.pause * self.rng.random()
