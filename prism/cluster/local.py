@@ -11,11 +11,11 @@ from prism.cluster.calls import Options, one_for_each_rank
 from prism.cluster.communicator import Communicator, connect, run_together
 from prism.cluster.launcher import Launcher
 from prism.cluster.simulation import Simulation
-from prism.cluster.spec import DEFAULT_LINK, ClusterSpec
+from prism.cluster.spec import ClusterSpec
 from prism.errors import InputError, MemberLostError
 from prism.exact import Array
 from prism.files import replacing
-from prism.links.faults import NO_FAULTS, Faults
+from prism.links.faults import Faults
 from prism.protocol.transfer import Call
 from prism.wire.pcap import FILE_HEADER
 
@@ -26,28 +26,26 @@ _MOST_OWN_RANKS = 128  # each takes several descriptors, of which a process ofte
 class Cluster:
     """A manager and switches, as processes or, on the `sim` link, as a simulation in this one.
 
+    `tree` is a shape such as "2x4", or a cluster file, which the other arguments override.
     `backend` may map switch names to back ends. `pcap` records every frame.
     """
 
     def __init__(
         self,
-        tree: str | int | ClusterSpec = "4",
-        link: str = DEFAULT_LINK,
-        backend: str | Mapping[str, str] = "numpy",
+        tree: str | int | os.PathLike[str] | ClusterSpec = "4",
+        link: str | None = None,
+        backend: str | Mapping[str, str] | None = None,
         *,
-        profile: str = "software",
+        profile: str | None = None,
         mtu: int | None = None,
-        faults: Faults = NO_FAULTS,
-        seed: int = 0,
+        faults: Faults | None = None,
+        seed: int | None = None,
         window_frames: int | None = None,
         pcap: str | os.PathLike[str] | None = None,
     ) -> None:
-        if not isinstance(tree, ClusterSpec):
-            tree = ClusterSpec.uniform(
-                tree, link, backend, profile, faults, mtu, window_frames, seed
-            )
-        self.spec = tree
-        self.size = len(tree.tree.ranks)
+        changes = link, backend, profile, faults, mtu, window_frames, seed
+        self.spec = ClusterSpec.of(tree).changed(*changes)
+        self.size = len(self.spec.tree.ranks)
         self._pcap = None if pcap is None else Path(pcap)
         self._running: Launcher | Simulation | None = None
         self._communicators: list[Communicator] = []

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from prism.exact.formats import Format
 from prism.protocol.group import Group
 from prism.protocol.installer import Installer
 from prism.protocol.messages import Testify
@@ -28,7 +29,8 @@ class Inquiry:
     def verdict(self, installer: Installer) -> str:
         entry = self.group.schedule.entries.get(self.call) or Entry()
         findings = list(self._absent(entry, installer))
-        findings = findings or list(self._unanswered_control(entry)) or list(self._links(entry))
+        findings = findings or list(self._hardware(entry)) or list(self._unanswered_control(entry))
+        findings = findings or list(self._links(entry))
         if len(findings) > _MOST_FINDINGS:
             findings[_MOST_FINDINGS:] = [f"and {len(findings) - _MOST_FINDINGS} more"]
         return "; ".join(findings) or self.group.schedule.obstacle or "it is behind earlier calls"
@@ -70,6 +72,13 @@ class Inquiry:
                 continue
             sent = entry.first + self._stream(node.name, endpoint)[0]
             yield f"{subject} has sent {sent:,} of {self._length(entry):,} elements, and {why}"
+
+    def _hardware(self, entry: Entry) -> Iterator[str]:
+        """It reports nothing, and each attempt starts afresh, so its streams tell nothing."""
+        if entry.plan and not entry.plan.reliable and not self.group.schedule.obstacle:
+            unfit = ", or a sum there does not fit int8" * (entry.plan.output == Format.INT8)
+            place = f"elements {entry.first:,} to {entry.first + entry.count - 1:,}"
+            yield f"the switch gives no whole result for {place}: frames are being lost{unfit}"
 
     def _unanswered_control(self, entry: Entry) -> Iterator[str]:
         if entry.installation and not entry.installation.active:

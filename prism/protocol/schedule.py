@@ -19,7 +19,8 @@ from prism.protocol.planner import Plan, agree, describe
 from prism.protocol.sender import RoundTrip
 
 _RETRY_PAUSE = 0.01
-_SHORTEST_PART = 256
+_MOST_HALVINGS = 4.75  # of a part, after losses: 4,096 elements become 256, which is one frame
+_REGROWTH = 0.25  # halvings undone by each part that gets through
 
 
 @dataclass(slots=True)
@@ -61,7 +62,9 @@ class Schedule:
         self._retry_at = 0.0
         self._part_time = RoundTrip()
         self._part_deadline = NEVER
-        self._part_losses = 0
+        self._part_granted = 0.0
+        self._part_losses = 0  # in a row
+        self._part_halvings = 0.0
 
     def restart(self, call: int, now: float) -> None:
         """Voids every key and all knowledge of calls."""
@@ -119,8 +122,9 @@ class Schedule:
         entry.received.add(rank)
         if entry.received != entry.plan.recipients:
             return
-        if entry.plan.in_parts:
-            self._part_time.sample(now - entry.installation.sent_at)
+        if not entry.plan.reliable:
+            self._part_time.sample(now - self._part_granted)
+            self._part_halvings = max(0, self._part_halvings - _REGROWTH)
             self._part_deadline, self._part_losses = NEVER, 0
         self._installer.release(entry.installation, now)
         entry.installation = None
@@ -147,6 +151,7 @@ class Schedule:
             self._part_deadline = NEVER
             if self._is_in_parts(self.horizon):
                 self._part_losses += 1
+                self._part_halvings = min(self._part_halvings + 1, _MOST_HALVINGS)
                 self._abort(self.entries[self.horizon], now)
         while can_install and now >= self._retry_at and self._install_next(now):
             self.horizon += 1
@@ -182,8 +187,8 @@ class Schedule:
         part, count = plan.whole, plan.length
         if plan.in_parts:
             # The shorter the part, the likelier that all its frames arrive.
-            longest = max(plan.longest_part >> self._part_losses, _SHORTEST_PART)
-            count = min(longest, plan.longest_part, plan.length - entry.first)
+            longest = plan.longest_part >> int(self._part_halvings)
+            count = min(max(longest, 1), plan.length - entry.first)
             part = plan.part(entry.first, count)
         if not self._installer.has_room(part, speculative=not announced):
             return False
@@ -223,7 +228,8 @@ class Schedule:
                 else:
                     self.revoke(call, now)
                 continue
-            if self._is_in_parts(call):
+            if entry.plan and not entry.plan.reliable:
+                self._part_granted = now
                 self._part_deadline = now + self._part_time.backed_off(self._part_losses)
             start, first, keys = runs[-1] if runs else (-1, installation, [])
             if keys and first.part is installation.part and start + len(keys) == call:
