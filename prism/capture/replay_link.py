@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from typing import BinaryIO
 
-from prism.cluster.spec import ClusterSpec, SwitchSpec
+from prism.capture.target import lone_switch
+from prism.cluster.spec import SwitchSpec
 from prism.cluster.stepping import step
 from prism.links import Link, open_link
 from prism.protocol.machine import NEVER, Hop, Outbox
 from prism.protocol.switch import Switch
-from prism.protocol.tree import parse_tree
 from prism.wire import pcap
 from prism.wire.train import Parcel, frame_count, macs_of
 
@@ -33,9 +33,7 @@ class Bench:
 
     def start_switch(self, kind: str, spec: SwitchSpec, manager_mac: bytes) -> None:
         link = self._stack.enter_context(closing(open_link(kind, "")))
-        tree = parse_tree(1)
-        cluster = ClusterSpec(tree, {tree.name: spec}, kind, manager_mac=manager_mac)
-        self._switches[link] = cluster.create_switch(tree.name, link)
+        self._switches[link] = lone_switch(kind, spec, manager_mac)(link)
         self._selector.register(link, selectors.EVENT_READ, link)
         self.addresses[spec.mac] = link.address
 

@@ -7,8 +7,9 @@ in the same process, and takes its turns while the tool waits for frames.
 import select
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 
 from prism.cluster.member import Member
 from prism.cluster.spec import ClusterSpec, SwitchSpec
@@ -102,6 +103,13 @@ def _frames(parcels: Outbox) -> Iterator[bytes]:
     return (frame for parcel, _ in parcels for frame in frames_of(parcel))
 
 
+def lone_switch(kind: str, spec: SwitchSpec, manager_mac: bytes) -> Callable[[Link | None], Switch]:
+    """Checks the link's name, and gives what makes a switch outside any cluster on such a link."""
+    tree = parse_tree(1)
+    cluster = ClusterSpec(tree, {tree.name: spec}, kind, manager_mac=manager_mac)
+    return partial(cluster.create_switch, tree.name)
+
+
 @contextmanager
 def open_target(
     link: str | None = None,
@@ -114,13 +122,11 @@ def open_target(
     """`address` is `host:port` on udp, a name on shm, and our interface on ethernet. Without one
     a switch is started. The link is then sim by default, and otherwise udp."""
     link = link or ("udp" if address else "sim")
-    tree = parse_tree(1)
-    switches = {tree.name: SwitchSpec(switch_mac, backend, profile)}
-    spec = ClusterSpec(tree, switches, link, manager_mac=manager_mac)
+    create = lone_switch(link, SwitchSpec(switch_mac, backend, profile), manager_mac)
     if link == "sim":
         if address:
             raise InputError("the sim link reaches no other process: leave out --target or --link")
-        yield SimulatedTarget(spec.create_switch(tree.name))
+        yield SimulatedTarget(create(None))
         return
     with ExitStack() as stack:
         if address:
@@ -128,7 +134,7 @@ def open_target(
             return
         far = stack.enter_context(closing(open_link(link, "")))
         near = stack.enter_context(closing(open_link(link)))
-        yield LinkTarget(near, far.address, Member(spec.create_switch(tree.name, far), far))
+        yield LinkTarget(near, far.address, Member(create(far), far))
 
 
 def _open_toward(link: str, address: str) -> Link:
