@@ -4,8 +4,6 @@ The order of the capture and some others explain nearly every right value. What 
 through all the orders at once, as the set of sums that each subset of the terms can reach.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from prism.capture.comparison import Expected
@@ -14,7 +12,8 @@ from prism.exact.formats import DTYPES, Array, Format
 from prism.exact.kulisch import Kulisch, Values
 
 MOST_SEARCHED_TERMS = 12
-_TRIED_ORDERS = 200
+_FEW_TERMS = 4  # their orders are all searched sooner than sampled
+_ROUNDS, _TRIES_IN_A_ROUND = 32, 16384
 _SEARCH_CELLS = 1 << 16  # lanes times subsets, at a time
 _ENOUGH_WRONG = 100
 
@@ -24,35 +23,44 @@ def judge(terms: Array, arrivals: Array, seen: Values, policy: int) -> tuple[Arr
 
     `terms` is float32 and `arrivals` says when each came, both with one row a child.
     """
-    lanes = np.arange(terms.shape[1])
-    for order in _likely_orders(terms, arrivals):
-        some = terms[:, lanes]
-        ordered = some[order] if order.ndim == 1 else np.take_along_axis(some, order[:, lanes], 0)
-        lanes = lanes[Expected([arrival_sum(list(ordered))], policy).differs(seen[lanes])]
-        if not len(lanes):
-            return lanes, lanes
-    if len(terms) > MOST_SEARCHED_TERMS:
-        wrong = _out_of_reach(terms[:, lanes], seen[lanes], policy)
-        return lanes[wrong], lanes[~wrong]
-    found, step = lanes[:0], _SEARCH_CELLS >> len(terms)
+    count, lanes = len(terms), np.arange(terms.shape[1])
+    lanes = lanes[_differs(terms, seen, policy)]
+    if len(lanes):
+        ordered = np.take_along_axis(terms[:, lanes], arrivals[:, lanes].argsort(axis=0), 0)
+        lanes = lanes[_differs(ordered, seen[lanes], policy)]
+    far = _out_of_reach(terms[:, lanes], seen[lanes], policy)
+    found, lanes = lanes[far], lanes[~far]
+    if count > _FEW_TERMS:
+        lanes = _after_random_orders(terms, seen, policy, lanes)
+    if count > MOST_SEARCHED_TERMS:
+        return found, lanes
+    step = _SEARCH_CELLS >> len(terms)
     for start in range(0, len(lanes), step):
         some = lanes[start : start + step]
         owners, sums = _reachable(terms[:, some])
         explained = owners[~Expected([sums], policy).differs(seen[some[owners]])]
-        found = np.concatenate([found, np.delete(some, explained)])
+        found = np.union1d(found, np.delete(some, explained))
         if len(found) >= _ENOUGH_WRONG:
             return found, lanes[start + step :]
     return found, lanes[:0]
 
 
-def _likely_orders(terms: Array, arrivals: Array) -> Iterator[Array]:
-    count = len(terms)
-    yield np.arange(count)
-    if count > 2:
-        yield arrivals.argsort(axis=0, kind="stable")
-        generator = np.random.default_rng(0)
-        for _ in range(_TRIED_ORDERS if count > 4 else 0):
-            yield generator.permutation(count)
+def _differs(ordered: Array, seen: Values, policy: int) -> Array:
+    return Expected([arrival_sum(list(ordered))], policy).differs(seen)
+
+
+def _after_random_orders(terms: Array, seen: Values, policy: int, lanes: Array) -> Array:
+    """The lanes that are still unexplained. The fewer are left, the more orders each gets."""
+    generator, count = np.random.default_rng(0), len(terms)
+    for _ in range(_ROUNDS if count <= MOST_SEARCHED_TERMS else 8 * _ROUNDS):
+        if not len(lanes):
+            break
+        tries = max(1, min(_TRIES_IN_A_ROUND // len(lanes), 1024))
+        orders = generator.permuted(np.tile(np.arange(count)[:, None], tries), axis=0)
+        ordered = terms[:, lanes][orders].reshape(count, -1)
+        wrong = _differs(ordered, seen[np.tile(lanes, tries)], policy)
+        lanes = lanes[wrong.reshape(tries, -1).all(axis=0)]
+    return lanes
 
 
 def _reachable(terms: Array) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ from prism.capture.names import (
 )
 from prism.capture.operations import context_in, is_foreign
 from prism.capture.reader import Capture, Frame
-from prism.capture.streams import Assumptions, likely_width
+from prism.capture.runs import Assumptions, likely_width
 from prism.errors import FrameError
 from prism.exact.formats import KULISCH_BITS, Accumulator, Format, minimum_bits
 from prism.wire import codes

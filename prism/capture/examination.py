@@ -8,7 +8,8 @@ from prism.capture.findings import UNCHECKED, Findings
 from prism.capture.lifecycle import follow
 from prism.capture.names import counted, key_text, mac_text
 from prism.capture.operations import EITHER, Answers, Operation, Stream
-from prism.capture.streams import Assumptions, StreamReader
+from prism.capture.runs import Assumptions
+from prism.capture.streams import StreamReader
 from prism.capture.sums import Arithmetic, Blocks, blocks_of
 from prism.capture.topology import Flow, topology_of
 from prism.exact.environment import DefaultEnvironment

@@ -10,7 +10,7 @@ from prism.capture.findings import Findings
 from prism.capture.names import KeyPattern, key_matches
 from prism.capture.operations import Sorter
 from prism.capture.reader import Capture
-from prism.capture.streams import Assumptions
+from prism.capture.runs import Assumptions
 from prism.errors import InputError, PrismError
 from prism.exact import Sum
 from prism.exact.arrays import to_array

@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -21,13 +21,12 @@ from prism.errors import FrameError
 from prism.exact.formats import Array
 from prism.protocol.bindings import answered_route
 from prism.wire.batch import find_trains, rows_at
-from prism.wire.codes import ETHERNET_HEADER_BYTES, VERSION, Command, Opcode
+from prism.wire.codes import ETHERNET_HEADER_BYTES, SHORTEST_FRAME, VERSION, Command, Opcode
 from prism.wire.context import read_context
 from prism.wire.frames import (
     LARGEST_MTU,
     ControlFrame,
     decode,
-    read_control,
     read_prefix,
     read_progress,
     read_stream_header,
@@ -37,6 +36,8 @@ from prism.wire.train import Parcel, Route, Train
 
 FOREIGN = "another protocol on PRISM's EtherType, skipped"
 EITHER = 0  # the class in the route of what a PROGRESS answers
+NO_KEY = bytes(KEY.size)
+_KEY = slice(PREFIX.size - KEY.size, PREFIX.size)
 _LINGER_RECORDS = 20_000  # how long a released operation waits for stragglers
 _MOST_OPEN = 4096
 _RUN_BYTES = 1 << 18
@@ -105,7 +106,7 @@ class Sighting:
 
 
 class Operation:
-    """All the frames of one key. Routes here have an empty key, so that operations share them."""
+    """All the frames of one key. Routes and headers here have NO_KEY in its place."""
 
     def __init__(self, key: bytes, spool: Spool, mark: Mark) -> None:
         self.key, self.spool, self.start = key, spool, mark
@@ -193,7 +194,7 @@ class Sorter:
         return operation
 
     def _refuse(self, frame: bytes, numbers: list[int], error: FrameError) -> None:
-        key = frame[PREFIX.size - KEY.size : PREFIX.size]
+        key = frame[_KEY]
         if key not in self._open and is_foreign(frame):
             self._foreign += len(numbers)
             return
@@ -202,23 +203,24 @@ class Sorter:
             self._findings.refuse(number, frame, error, name)
 
     def _take_frame(self, frame: bytes, batch: Batch, members: Array, mark: Mark) -> None:
-        opcode, key = read_prefix(frame)
-        if opcode == Opcode.CONTROL:
-            self._take_control(frame, batch, members, mark)
+        key = frame[_KEY]
+        opcode, route, first, end = _read_head(keyless(frame[:SHORTEST_FRAME]))
+        if route:
+            stream = self._stream(self._operation(key, mark, batch, members), route, mark)
+            size = len(frame)
+            stream.rows.extend((first, *mark, self._spool.append(frame), size, 0))
+            stream.frames += 1
+            stream.bytes += size
+            if size > stream.longest:
+                stream.longest = size
+            if end > stream.end:
+                stream.end = end
         elif opcode == Opcode.PROGRESS:
             self._take_progress(frame, batch, members, mark)
         else:
-            route, header = read_stream_header(frame)
-            stream = self._stream(self._operation(key, mark, batch, members), route, mark)
-            first = header.first_element
-            stream.rows.extend((first, *mark, self._spool.append(frame), len(frame), 0))
-            stream.frames += 1
-            stream.bytes += len(frame)
-            stream.longest = max(stream.longest, len(frame))
-            stream.end = max(stream.end, first + header.element_count)
+            self._take_control(frame, batch, members, mark)
 
     def _stream(self, operation: Operation, route: Route, mark: Mark) -> Stream:
-        route = without_key(route)
         stream = operation.streams.get(route)
         if stream is None:
             stream = operation.streams[route] = Stream(mark)
@@ -226,9 +228,8 @@ class Sorter:
         return stream
 
     def _take_train(self, train: Train, batch: Batch, members: Array, mark: Mark) -> None:
-        stream = self._stream(
-            self._operation(train.route.key, mark, batch, members), train.route, mark
-        )
+        operation = self._operation(train.route.key, mark, batch, members)
+        stream = self._stream(operation, train.route._replace(key=NO_KEY), mark)
         marks = np.stack([batch.numbers[members], batch.times[members]], axis=1)
         step = max(1, _RUN_BYTES // train.stride)
         for start in range(0, len(members), step):
@@ -242,9 +243,8 @@ class Sorter:
         stream.end = max(stream.end, train.cargo.end)
 
     def _take_progress(self, frame: bytes, batch: Batch, members: Array, mark: Mark) -> None:
-        header, holes = read_progress(frame, self._mtu)
-        operation = self._operation(header.key, mark, batch, members)
-        route = without_key(answered_route(header, EITHER))
+        route, told = _read_answer(keyless(frame), self._mtu)
+        operation = self._operation(frame[_KEY], mark, batch, members)
         answers = operation.answers.get(route)
         if answers is None:
             answers = operation.answers[route] = Answers(self._spool, mark.number)
@@ -252,8 +252,6 @@ class Sorter:
         answers.frames += len(members)
         answers.bytes += len(members) * len(frame)
         if len(members) == 1:
-            reach = max([end for _, end in holes], default=0)
-            told = header.packet_id, header.cumulative_element, header.flags, reach
             answers.table.add((mark.number, mark.time, *told))
             return
         headers = _progress_headers(batch, members)
@@ -262,15 +260,12 @@ class Sorter:
         answers.table.add_rows(np.stack(rows, axis=1))
 
     def _take_control(self, frame: bytes, batch: Batch, members: Array, mark: Mark) -> None:
-        control = read_control(frame, self._mtu)
-        key, command = control.header.key, control.header.control_command
+        control = _read_control(keyless(frame), self._mtu)
+        key, command = frame[_KEY], control.header.control_command
         if command == Command.STAGE:
-            context_in(control.body)
             earlier = self._open.get(key)
             if earlier and earlier.is_over and earlier.streams:
                 self._close(key)  # another run with the same key, as in captures joined end to end
-        elif command == Command.CAPS_RESPONSE:
-            control.capabilities()
         operation = self._operation(key, mark, batch, members)
         if sighting := operation.controls.get(frame):
             sighting.count += 1
@@ -284,8 +279,32 @@ class Sorter:
             operation.is_over = control.header.transaction_id in operation.endings
 
 
-def without_key(route: Route) -> Route:
-    return tuple.__new__(Route, (*route[:3], b"", *route[4:]))
+def keyless(frame: bytes) -> bytes:
+    """No rule looks at the key. Without it, operations of one shape share headers and readings."""
+    return frame[: _KEY.start] + NO_KEY + frame[_KEY.stop :] if len(frame) >= _KEY.stop else frame
+
+
+@lru_cache(4096)
+def _read_head(head: bytes) -> tuple[int, Route | None, int, int]:
+    """The class and, for DATA or RESULT, the route and the range of elements."""
+    opcode, _ = read_prefix(head)
+    if opcode in (Opcode.CONTROL, Opcode.PROGRESS):
+        return opcode, None, 0, 0
+    route, header = read_stream_header(head)
+    return opcode, route, header.first_element, header.first_element + header.element_count
+
+
+@lru_cache(4096)
+def _read_answer(frame: bytes, mtu: int) -> tuple[Route, tuple[int, ...]]:
+    header, holes = read_progress(frame, mtu)
+    reach = max([end for _, end in holes], default=0)
+    told = header.packet_id, header.cumulative_element, header.flags, reach
+    return answered_route(header, EITHER), told
+
+
+@lru_cache(1024)
+def _read_control(frame: bytes, mtu: int) -> ControlFrame:
+    return cast(ControlFrame, decode(frame, mtu))
 
 
 def is_foreign(frame: bytes) -> bool:

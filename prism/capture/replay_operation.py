@@ -16,7 +16,7 @@ from prism.capture.reader import UNKNOWN_MAC
 from prism.capture.replay_link import Bench
 from prism.capture.replay_rewrite import Rewriter
 from prism.capture.replay_streams import Streams
-from prism.capture.streams import Assumptions, frames_in
+from prism.capture.runs import Assumptions, frames_in
 from prism.errors import FrameError
 from prism.protocol.machine import NEVER, Hop
 from prism.protocol.sender import RoundTrip

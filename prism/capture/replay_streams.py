@@ -16,7 +16,8 @@ from prism.capture.names import counted, value_text
 from prism.capture.operations import EITHER
 from prism.capture.replay_link import Bench
 from prism.capture.replay_rewrite import Rewriter
-from prism.capture.streams import Run, StreamReader
+from prism.capture.runs import Run
+from prism.capture.streams import StreamReader
 from prism.errors import FrameError
 from prism.exact import Accumulator
 from prism.exact.environment import DefaultEnvironment

@@ -8,6 +8,7 @@ import io
 import tempfile
 from array import array
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -90,6 +91,11 @@ class Table:
     def _spill(self) -> None:
         self._spooled.append((self._spool.append(self._cells), 8 * len(self._cells)))
         self._cells = array("q")
+
+    def rows(self) -> Iterator[tuple[int, ...]]:
+        spooled = (memoryview(self._spool.read(*place)).cast("q") for place in self._spooled)
+        cells = chain(chain.from_iterable(spooled), self._cells) if self._spooled else self._cells
+        return zip(*[iter(cells)] * self._width, strict=True)
 
     def chunks(self) -> Iterator[Array]:
         for position, size in self._spooled:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from prism.capture.names import mac_text
-from prism.capture.operations import EITHER, context_in
+from prism.capture.operations import EITHER, NO_KEY, context_in
 from prism.capture.reader import UNKNOWN_MAC
 from prism.errors import FrameError
 from prism.protocol.bindings import check_route, incoming_route, outgoing_route
@@ -73,13 +73,13 @@ class Topology:
         record, parent = context.record, context.parent
 
         def incoming(binding: BindingRecord, opcode: int) -> Route:
-            route = incoming_route(binding, mac, opcode, b"")
+            route = incoming_route(binding, mac, opcode, NO_KEY)
             formats = self.flows.get(route, Flow()).formats & binding.formats
             self.flows[route] = Flow(record, formats)
             return route
 
         def outgoing(binding: BindingRecord, opcode: int, policy: int) -> Route:
-            route = outgoing_route(binding, mac, opcode, b"")
+            route = outgoing_route(binding, mac, opcode, NO_KEY)
             flow = self.flows.get(route, Flow(record))
             self.flows[route] = Flow(flow.record, flow.formats & FORMAT_MASKS[policy])
             return route
@@ -166,7 +166,9 @@ class Topology:
         for binding in context.bindings:
             if binding.local_endpoint == endpoint:
                 opcode = Opcode.RESULT if (binding is context.parent) == incoming else Opcode.DATA
-                return (incoming_route if incoming else outgoing_route)(binding, mac, opcode, b"")
+                return (incoming_route if incoming else outgoing_route)(
+                    binding, mac, opcode, NO_KEY
+                )
         return None
 
     def guess_junctions(self, routes: Iterable[Route]) -> list[Junction]:

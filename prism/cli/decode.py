@@ -34,7 +34,7 @@ def decode(
     from prism.capture import decode as views
     from prism.capture.names import parse_key
     from prism.capture.reader import Capture
-    from prism.capture.streams import Assumptions
+    from prism.capture.runs import Assumptions
     from prism.wire.codes import Opcode
 
     pattern = parse_key(operation) if operation else None

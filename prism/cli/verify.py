@@ -1,3 +1,4 @@
+import gc
 import json
 from contextlib import ExitStack
 from pathlib import Path
@@ -39,6 +40,7 @@ def verify(
 
     if wireshark and (str(file) == "-" or file.is_fifo()):
         raise InputError("--wireshark reads the capture twice, so it needs a file and not a pipe")
+    gc.set_threshold(50_000)  # the many small objects of open operations are not garbage
     verification = Verification(file, kulisch_bits, mtu)
     timeline = Timeline(plot) if plot else None
     verification.keeps_marks = bool(plot)
