@@ -16,6 +16,7 @@ from prism.errors import InputError, MemberLostError
 from prism.exact import Array
 from prism.files import replacing
 from prism.links.faults import Faults
+from prism.protocol.hardware import parse_profile
 from prism.protocol.transfer import Call
 from prism.wire.pcap import FILE_HEADER
 
@@ -45,6 +46,9 @@ class Cluster:
     ) -> None:
         changes = link, backend, profile, faults, mtu, window_frames, seed
         self.spec = ClusterSpec.of(tree).changed(*changes)
+        for name, switch in self.spec.switches.items():
+            if not parse_profile(switch.profile).mtus:
+                raise InputError(f"switch {name} has a LINK_MTU below 576, so it drops all CONTROL")
         self.size = len(self.spec.tree.ranks)
         self._pcap = None if pcap is None else Path(pcap)
         self._running: Launcher | Simulation | None = None
