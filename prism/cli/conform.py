@@ -30,7 +30,7 @@ def conform(
         list[str] | None,
         Option(metavar="PATTERN", help="Run the cases whose names hold this, as in V2*data."),
     ] = None,
-    show_all: Annotated[bool, Option("--all", help="List the cases that pass too.")] = False,
+    show_all: Annotated[bool, Option("--all", help="List every case, not only failures.")] = False,
     list_only: Annotated[bool, Option("--list", help="Name the cases, and run none.")] = False,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Write JUnit XML.")] = None,
     failures: Annotated[

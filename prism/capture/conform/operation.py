@@ -137,12 +137,19 @@ class Operation:
 
     def _child_binding(self, index: int) -> BindingRecord:
         format, gets_result = self.shape.formats[index], self.shape.root in (None, index)
-        place = (10 + index, 1, 0)
-        if format == Format.KULISCH:
-            rest = NO_ID, NODE_TERMS, FORMAT_MASKS[self.shape.partial], RESERVED
-            return BindingRecord(*place, PeerKind.PRISM, gets_result, self._mac(index), *rest)
-        rest = index, 1, FORMAT_MASKS[format], RESERVED
-        return BindingRecord(*place, PeerKind.RANK, gets_result, self._mac(index), *rest)
+        is_node = format == Format.KULISCH
+        return BindingRecord(
+            local_endpoint=10 + index,
+            peer_endpoint=1,
+            local_port=0,
+            peer_kind=PeerKind.PRISM if is_node else PeerKind.RANK,
+            flags=gets_result,
+            peer_mac=self._mac(index),
+            rank_id=NO_ID if is_node else index,
+            original_terms=NODE_TERMS if is_node else 1,
+            formats=FORMAT_MASKS[self.shape.partial if is_node else format],
+            reserved=RESERVED,
+        )
 
     def _parent_binding(self) -> BindingRecord:
         flagged = any(child.binding.flags for child in self.children)

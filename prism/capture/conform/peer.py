@@ -90,7 +90,7 @@ class Peer:
         return (STREAM.pack(*header._replace(**changes)) + body).ljust(SHORTEST_FRAME, b"\0")
 
     def void_frame(self, **changes: Any) -> bytes:
-        empty = {"element_count": 0, "group_count": 0, "flags": sum(StreamFlag)}
+        empty: dict[str, Any] = {"element_count": 0, "group_count": 0, "flags": sum(StreamFlag)}
         return self.frame(body=b"", **empty | changes)
 
     def ranges(self, start: int = 0, step: int | None = None) -> list[tuple[int, int]]:

@@ -28,8 +28,8 @@ def save_capture(folder: Path, outcome: Outcome) -> None:
 
 
 def table(outcomes: Sequence[Outcome], folder: Path, every_case: bool) -> Iterator[str]:
-    """The cases that did not pass, or all of them, and then the counts of each group."""
-    listed = [each for each in outcomes if every_case or each.verdict != "passed"]
+    """The cases that failed, or all of them, and then the counts of each group."""
+    listed = [each for each in outcomes if every_case or each.verdict == "failed"]
     if listed:
         width = max(len(each.case.name) for each in listed)
         row = f"{{:<{width}}}  {{:<9}} {{:<8}} {{}}".format
@@ -46,8 +46,10 @@ def table(outcomes: Sequence[Outcome], folder: Path, every_case: bool) -> Iterat
     yield row("group", *_VERDICTS)
     for name, counts in groups.items():
         yield row(name, *(counts[verdict] for verdict in _VERDICTS))
+    if groups["total"]["skipped"] and not every_case:
+        yield "--all tells why each case was skipped."
     if groups["total"]["failed"]:
-        yield f"\nEach failure's frames are in {folder / 'CASE.pcap'}"
+        yield f"Each failure's frames are in {folder / 'CASE.pcap'}"
 
 
 def junit(outcomes: Sequence[Outcome], profile: str, folder: Path) -> bytes:

@@ -1,6 +1,7 @@
 """Which STAGE a node refuses, with what status, and which fault decides when there are two."""
 
 from collections.abc import Callable
+from typing import Any
 
 from prism.capture.conform.bench import Bench, need
 from prism.capture.conform.cases import Group
@@ -15,7 +16,7 @@ OK, INVALID, UNSUPPORTED, NO_RESOURCE, FOUR, _, _, BINDING = ControlStatus
 _STRANGER = bytes.fromhex("02000000ee01")
 _ARRIVAL = Shape(accumulator=Accumulator.FP32_ARRIVAL, partial=Format.FP32)
 _LEAF, _ROOT = Shape(has_parent=True), Shape((Format.FP32, Format.KULISCH))
-_AS_NODE = {"peer_kind": PeerKind.PRISM, "rank_id": NO_ID}
+_AS_NODE: dict[str, Any] = {"peer_kind": PeerKind.PRISM, "rank_id": NO_ID}
 
 
 def _limit(name: str) -> Callable[[Operation], int]:

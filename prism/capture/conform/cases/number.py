@@ -1,7 +1,8 @@
-"""Rounding traps and special values. Each lane is also sent with its terms reversed."""
+"""Rounding traps and special values. Lanes also go in negated, and with their terms reversed."""
 
 from collections.abc import Sequence
 from math import inf, nan
+from typing import Any
 
 from prism.capture.conform.bench import Bench, check
 from prism.capture.conform.cases import Group
@@ -23,12 +24,12 @@ def _sum(lanes: Lanes, shape: Shape, bench: Bench) -> None:
     Operation(bench, lanes, shape).run()
 
 
-def _add(name: str, format: Format, output: Format, lanes: Lanes, **shape: int) -> None:
-    """Every lane also goes in with the opposite sign."""
-    negated = [[-t if isinstance(t, int | float) else t for t in lane] for lane in lanes]
-    every = [*lanes, *([] if format == INT8 or output == INT8 else negated)]
+def _add(name: str, format: Format, output: Format, lanes: Lanes, **changes: Any) -> None:
+    every = list(lanes)
+    if INT8 not in (format, output):
+        every += [[term if isinstance(term, bytes) else -term for term in lane] for lane in lanes]
     every += [lane[::-1] for lane in every]
-    CASES.add(name, _sum, every, Shape((format,) * len(lanes[0]), output, **shape))  # type: ignore[arg-type]
+    CASES.add(name, _sum, every, Shape((format,) * len(lanes[0]), output, **changes))
 
 
 for _format, (_p, _low, _high) in _FLOATS.items():

@@ -11,6 +11,7 @@ from prism.wire.layout import CONTEXT, ContextRecord
 
 # Fields and their new values. A value may be a function of the operation.
 Changes: TypeAlias = Mapping[str, Any]
+UNCHANGED: Changes = {}
 
 
 class Stage(NamedTuple):
@@ -18,9 +19,9 @@ class Stage(NamedTuple):
 
     software: ControlStatus | None
     hardware: ControlStatus | None
-    record: Changes = {}
-    child: Changes = {}  # the last child's binding
-    parent: Changes = {}
+    record: Changes = UNCHANGED
+    child: Changes = UNCHANGED  # the last child's binding
+    parent: Changes = UNCHANGED
     shape: Shape = USUAL
     edit: Callable[[bytes], bytes] = bytes  # of the finished body
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from prism.capture.conform.bench import Bench, check, need
 from prism.capture.conform.cases import Group
-from prism.capture.conform.cases.stages import Stage, body_of
+from prism.capture.conform.cases.stages import UNCHANGED, Changes, Stage, body_of
 from prism.capture.conform.cases.tuple import TUPLES
 from prism.capture.conform.operation import Operation, Shape
 from prism.wire.codes import Command, ControlStatus
@@ -25,7 +25,7 @@ class Step(NamedTuple):
     command: Command
     software: ControlStatus = OK
     hardware: ControlStatus | None = None  # if it differs
-    key: dict[str, int] = {}  # noqa: RUF012
+    key: Changes = UNCHANGED
     again: bool = False  # with the transaction ID of the last such command
     narrow: bool = False  # a STAGE with W = 278, too few bits for two terms
 

@@ -260,7 +260,7 @@ CASES.add("V23-data-from-the-parent", _data_from_the_parent, kind="software")
 CASES.add("V23-result-without-the-flag", _result_without_the_flag, kind="software")
 
 
-def _ignored_progress(holes: list[tuple[int, int]], changes: dict[str, int], bench: Bench) -> None:
+def _ignored_progress(holes: list[tuple[int, int]], changes: dict[str, Any], bench: Bench) -> None:
     """It would acknowledge the RESULT, which must therefore come again."""
     operation = Operation(bench, shape=Shape(root=0)).start()
     peer = operation.children[0]
@@ -268,7 +268,7 @@ def _ignored_progress(holes: list[tuple[int, int]], changes: dict[str, int], ben
     operation.deliver(operation.children)
     operation.check_output()
     valid = ProgressHeader._make(PROGRESS.unpack(peer.acknowledgment(max(peer.pieces))))
-    header = valid._replace(hole_count=len(holes))._replace(**changes)  # type: ignore[arg-type]
+    header = valid._replace(hole_count=len(holes))._replace(**changes)
     bench.send(PROGRESS.pack(*header) + b"".join(HOLE.pack(*hole) for hole in holes))
     bench.settle()
     before = peer.repeats
