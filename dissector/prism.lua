@@ -12,6 +12,7 @@ local ETHERTYPE = 34997
 local VERSION = 32
 local ETHERNET_HEADER_BYTES = 14
 local SHORTEST_FRAME = 60
+local SMALLEST_MTU = 576
 local LARGEST_MTU = 9216
 local NO_ID = 65535
 local MOST_HOLES = 32
@@ -1363,6 +1364,11 @@ local function dissect_context(body, finish)
         check_endpoint_lists(context, children, results, bindings)
         context.bindings = {}
         for _, binding in ipairs(bindings) do context.bindings[binding.local_endpoint] = binding end
+    end
+    -- A node refuses these, but its ACK may not be in the capture.
+    if context.mtu < SMALLEST_MTU or context.mtu > LARGEST_MTU then context.mtu = fallback_mtu end
+    if context.kulisch_bits < NARROWEST or context.kulisch_bits > WIDEST then
+        context.kulisch_bits = fallback_width
     end
     return context
 end

@@ -136,7 +136,8 @@ def _packets_in(lines: Iterable[bytes]) -> Iterator[bytes]:
         if packet or line.startswith(b"<packet>"):
             packet.append(line)
         if line.startswith(b"</packet>"):
-            yield b"".join(packet)
+            # pyshark cleans the text first, which is far quicker if it is ASCII.
+            yield b"".join(packet).decode(errors="replace").encode("ascii", "xmlcharrefreplace")
             packet = []
 
 
@@ -161,7 +162,8 @@ class _Decoder:
         key = _add_header(ours, frame.data)
         # Which of a key's STAGE frames the node accepted is history, not decoding.
         context = self._staged.get((int(theirs.get("prism.stage_in", [0])[0]), key))
-        bits = context.kulisch_bits if context else self.fallback_bits
+        staged_bits = context.kulisch_bits if context else 0
+        bits = staged_bits if staged_bits in KULISCH_BITS else self.fallback_bits
         mtu = context.mtu if context and context.mtu in MTUS else LARGEST_MTU
         rules = [rule for rule in theirs.get("prism.rule", []) if rule not in _RULES_OF_CONTEXTS]
         names = list(ours)
@@ -184,7 +186,7 @@ class _Decoder:
                     break
 
     def _add_body(self, fields: Fields, frame: Frame, key: bytes, mtu: int, bits: int) -> None:
-        decoded = decode(frame.data, mtu, bits if bits in KULISCH_BITS else self.fallback_bits)
+        decoded = decode(frame.data, mtu, bits)
         if isinstance(decoded, ProgressFrame):
             for hole in decoded.holes:
                 _add(fields, "Hole", layout.HoleRecord(*hole)._asdict())

@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import zlib
 from pathlib import Path
 
 import pytest
@@ -10,7 +12,7 @@ from prism.capture.wireshark import Disagreement, compare
 from prism.errors import InputError, PrismError
 from prism.wire import CapabilityPage, Hole
 from tests.dissector.frames import ack, data, datagram, progress, request, result, stage
-from tests.support import shared, shared_lines
+from tests.support import program, shared, shared_lines
 
 
 @pytest.fixture
@@ -42,6 +44,16 @@ def test_the_two_decoders_agree(path, tshark):
     assert list(compare(shared("vectors/captures/tree2_reduce_bf16_kulisch.pcap"))) == []
     invalid = [bytes.fromhex(case["hex"]) for case in shared_lines("vectors/frames_invalid.jsonl")]
     assert list(compare(tshark.capture(invalid), 280)) == []
+
+
+def test_they_agree_on_captures_as_people_take_them(path, tshark):
+    frames = [stage(kulisch_bits=2, mtu=0), ack(1), result("KULISCH", [3]), progress(0, 1)]
+    plain = [bytes(frame) for frame in frames]
+    tagged = [frame[:12] + b"\x81\0\0\5" + frame[12:] for frame in plain]
+    with_fcs = [frame + zlib.crc32(frame).to_bytes(4, "little") for frame in plain]
+    path = tshark.capture(plain + tagged + with_fcs)
+    subprocess.run([program("editcap"), "-s", "70", path, path.with_name("cut.pcapng")], check=True)
+    assert [*compare(path), *compare(path.with_name("cut.pcapng"))] == []
 
 
 def test_faults_planted_in_the_dissector_are_found(path, monkeypatch):

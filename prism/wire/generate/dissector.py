@@ -114,6 +114,7 @@ def _constants() -> Iterator[str]:
         "VERSION": codes.VERSION,
         "ETHERNET_HEADER_BYTES": codes.ETHERNET_HEADER_BYTES,
         "SHORTEST_FRAME": codes.SHORTEST_FRAME,
+        "SMALLEST_MTU": codes.MTUS[0],
         "LARGEST_MTU": codes.MTUS[-1],
         "NO_ID": codes.NO_ID,
         "MOST_HOLES": codes.MOST_HOLES,
