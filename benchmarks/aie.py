@@ -62,14 +62,15 @@ def main() -> None:
         "q**1.5": partial(plain_step, state, True),
         "sqrt(q*q*q)": partial(plain_step, state, False),
     }
-    x10, *others = medians(15, stepper(DESIGNS["x10"]), *plain.values(), repeats=10)
+    step_x10 = stepper(DESIGNS["x10"])
+    x10, *others = medians(11, step_x10, *plain.values(), repeats=10)
     show("x10 step", f"{x10 * 1e3:.1f} ms")
     for name, other in zip(plain, others, strict=True):
         show(f"plain NumPy step with {name}", f"{other * 1e3:.1f} ms")
         show("  x10 / that", f"{x10 / other:.2f}", "at most 0.5")
-    (x100,) = medians(5, stepper(DESIGNS["x100"]))
+    x100, fifty_x10 = medians(5, stepper(DESIGNS["x100"]), lambda: seconds(step_x10, 50))
     show("x100 step", f"{x100:.2f} s")
-    show("x100 / x10", f"{x100 / x10:.0f}", "at most 110")
+    show("x100 / x10", f"{50 * x100 / fifty_x10:.0f}", "at most 110")
     peak = int(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY]))
     show("x100 peak memory", f"{peak / 2**20:.0f} MiB", "under 1024 MiB")
     (exact,) = medians(5, stepper(Design(exact=True)))
