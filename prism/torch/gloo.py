@@ -5,6 +5,7 @@ late, and a rank whose call fails looks there for those that are behind.
 """
 
 import os
+import re
 import threading
 import time
 from collections.abc import Sequence
@@ -19,9 +20,10 @@ from torch import Tensor
 from prism.cluster.access import is_loopback
 from prism.errors import InputError, MemberLostError, OperationTimeoutError, PrismError
 from prism.torch.errors import for_torch, have_not
-from prism.torch.host import write
+from prism.torch.host import is_plain, packed, write
 from prism.torch.switches import Seat
 
+_LATE = re.compile("timed out|application timeout", re.IGNORECASE)
 _REPORT_PAUSE = 0.2
 _NEWS_DELAY = 0.5  # the manager may tell of a death a little later than Gloo's socket does
 
@@ -55,7 +57,7 @@ class Gloo:
         return work
 
     def blame(self, method: str, error: RuntimeError, call: int, peer: int | None) -> PrismError:
-        is_late = "timed out" in str(error).lower()
+        is_late = bool(_LATE.search(str(error)))
         deadline = time.monotonic() + (0 if is_late else _NEWS_DELAY)
         while not self._seat.loss and time.monotonic() < deadline:
             time.sleep(0.01)
@@ -136,8 +138,8 @@ class Delegated(dist.Work):
         try:
             return action(*arguments, **options)
         except RuntimeError as error:
-            if "gloo/transport" not in str(error):  # about the arguments, and clear as it is
-                raise
+            if not (_LATE.search(str(error)) or "gloo/transport" in str(error)):
+                raise  # it is about the arguments, and clear as it is
             method, call, peer = self._origin
             raise self._gloo.blame(method, error, call, peer) from error
 
@@ -161,6 +163,7 @@ def _tensors(nest: Any) -> list[Tensor]:
 def _on_host(nest: Any) -> Any:
     if isinstance(nest, list | tuple):
         return [_on_host(item) for item in nest]
-    if isinstance(nest, Tensor) and nest.device.type not in ("cpu", "meta"):
-        return nest.detach().to("cpu", memory_format=torch.contiguous_format)
+    # Gloo takes a strided tensor's memory for its elements.
+    if isinstance(nest, Tensor) and nest.layout is torch.strided and not is_plain(nest):
+        return packed([nest]).view(nest.shape)
     return nest

@@ -124,7 +124,7 @@ def _faults() -> Faults:
 def _tree(ranks: Sequence[int]) -> Node:
     text = _setting("PRISM_TREE")
     if not text:
-        return _default_tree(sorted(ranks))
+        return default_tree(sorted(ranks))
     try:
         tree = parse_tree(text)
     except InputError as error:
@@ -137,7 +137,7 @@ def _tree(ranks: Sequence[int]) -> Node:
     return tree.spanning(set(ranks))
 
 
-def _default_tree(children: Sequence[Node | int], level: int = 0) -> Node:
+def default_tree(children: Sequence[Node | int], level: int = 0) -> Node:
     if len(children) <= _MOST_CHILDREN:
         return Node("root", tuple(children))
     prefix = f"middle{level}-" if level else "leaf"
@@ -145,4 +145,4 @@ def _default_tree(children: Sequence[Node | int], level: int = 0) -> Node:
         Node(f"{prefix}{number}", tuple(children[start : start + _MOST_CHILDREN]))
         for number, start in enumerate(range(0, len(children), _MOST_CHILDREN))
     ]
-    return _default_tree(switches, level + 1)
+    return default_tree(switches, level + 1)
