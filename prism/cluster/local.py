@@ -159,9 +159,9 @@ class Cluster:
         launcher.check()
         try:
             for rank in range(len(self._communicators), self.size):
-                token = launcher.address.token
+                token, port = launcher.address.token, self.spec.manager_interface
                 self._communicators.append(
-                    connect(self.address, rank, group=_OWN_GROUP, token=token)
+                    connect(self.address, rank, group=_OWN_GROUP, token=token, interface=port)
                 )
             run_together(self._communicators, calls, on_turn)
         except BaseException:

@@ -87,7 +87,7 @@ def _split(text: str) -> tuple[str, dict[str, int]]:
             "or change a build, as in fpga,MAX_CHILDREN=4"
         )
     known = [field.name for field in fields(Build)] if base in BUILDS else [_EVERY_FRAME]
-    settings = {}
+    settings: dict[str, int] = {}
     for word in words:
         name, _, value = word.upper().partition("=")
         if name not in known or not re.fullmatch(r"[0-9]{1,9}", value):

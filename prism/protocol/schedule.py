@@ -19,6 +19,7 @@ from prism.protocol.planner import Plan, agree, describe
 from prism.protocol.sender import RoundTrip
 
 _RETRY_PAUSE = 0.01
+_FINAL_ANSWERS = (" INVALID", " UNSUPPORTED")  # from hardware, these never depend on its state
 _MOST_HALVINGS = 4.75  # of a part, after losses: 4,096 elements become 256, which is one frame
 _REGROWTH = 0.25  # halvings undone by each part that gets through
 
@@ -223,7 +224,10 @@ class Schedule:
             self.obstacle = refusal
             if refusal:
                 self._retry_at = now + _RETRY_PAUSE
-                if self._is_in_parts(call):
+                if entry.plan and not entry.plan.reliable and refusal.endswith(_FINAL_ANSWERS):
+                    error = InputError(f"{refusal}: give the profile of the card's own build")
+                    self.fail(Fail.of(call, error), now)
+                elif self._is_in_parts(call):
                     self._abort(entry, now)
                 else:
                     self.revoke(call, now)

@@ -1,44 +1,16 @@
-import select
 import socket
-import threading
-from contextlib import closing, contextmanager
 from xml.etree import ElementTree
 
 import pytest
 from scapy.utils import rdpcap
 
-from prism.capture.target import lone_switch
-from prism.cluster.member import Member
-from prism.cluster.spec import SwitchSpec
-from prism.links import open_link
 from prism.wire import Control
-from prism.wire.codes import MANAGER_MAC, NODE_MAC, mac_bytes
+from prism.wire.codes import MANAGER_MAC
+from tests.conform.serving import serving
 from tests.namespaces import PRISM, Network
 from tests.support import prism
 
 PATIENT = ("--timeout", "30")
-
-
-@contextmanager
-def serving(kind, profile, listen="", mac=NODE_MAC, manager=MANAGER_MAC):
-    """A switch in a thread of this process, for the command to reach from another."""
-    with closing(open_link(kind, listen)) as link:
-        spec = SwitchSpec(mac_bytes(mac), profile=profile)
-        member = Member(lone_switch(kind, spec, mac_bytes(manager))(link), link)
-        stop = threading.Event()
-
-        def serve():
-            while not stop.is_set():
-                select.select([link], [], [], 0.002)
-                member.turn(read_link=True)
-
-        thread = threading.Thread(target=serve)
-        thread.start()
-        try:
-            yield member
-        finally:
-            stop.set()
-            thread.join()
 
 
 @pytest.mark.parametrize("link", ["udp", "shm"])
@@ -103,6 +75,10 @@ def test_a_silent_target_leaves_no_report(tmp_path):
         done = prism("conform", *options, "--junit", "report.xml", status=1, cwd=tmp_path)
     assert "no switch with MAC 02:50:52:49:53:00 answers" in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_a_started_build_is_held_to_the_tuples_of_its_back_end():
+    prism("conform", "--profile", "fpga", "--backend", "aie", "--only", "tuple.fp32-fp32-arrival")
 
 
 def test_only_skipped_cases_are_inconclusive():

@@ -1,5 +1,6 @@
 """Our manager and ranks, driving a switch that behaves as the FPGA."""
 
+import re
 import struct
 from collections import Counter
 from dataclasses import replace
@@ -15,8 +16,10 @@ from prism.errors import InputError, NotRepresentableError, OperationTimeoutErro
 from prism.links.faults import Faults
 from prism.protocol.manager import Manager
 from prism.protocol.profile import SOFTWARE
+from tests.conform.serving import serving
+from tests.namespaces import PRISM, Network
 from tests.oracle import TYPES, assert_same_bits, expected_sum, random_values
-from tests.support import prism
+from tests.support import ROOT, prism
 
 STAGE, COMMIT, RELEASE, ACK, ABORT, CAPS_QUERY = 1, 2, 4, 5, 6, 7
 
@@ -105,6 +108,9 @@ def test_an_fpga_is_recognised_by_its_answer_to_caps_query(monkeypatch):
         assert_same_bits(cluster.allreduce(arrays), expected_sum(arrays))
         assert isinstance(cluster._running, Simulation)
         assert cluster._running.manager.installer.sites["root"].profile.name == "fpga"
+    refusal = pytest.raises(InputError, match="answers STAGE with INVALID: give the profile")
+    with refusal, Cluster(3, "sim", profile="u280") as cluster:
+        cluster.allreduce(vectors(10, 3))
 
 
 @pytest.mark.parametrize(
@@ -144,3 +150,24 @@ def test_prism_run_fails_with_the_reason(arrays, status, message, tmp_path):
     options = "--profile", "u280", "--output", tmp_path / "sum.npy"
     assert message in prism("run", *saved(arrays, tmp_path), *options, status=status).stderr
     assert not (tmp_path / "sum.npy").exists()
+
+
+def test_a_card_on_a_cable(tmp_path):
+    arrays, output, cluster = vectors(9000), tmp_path / "sum.npy", tmp_path / "card.yaml"
+    cluster.write_text(
+        re.search(r"```yaml\n(.*?)```", (ROOT / "docs/hardware.md").read_text(), re.S)[1]
+    )
+    with Network() as network:
+        host, card = network.host(), network.host()
+        network.cable(host, card, mtu=1500)
+        with card.entered(), serving("ethernet", "u280", "eth0"):
+            host.run(
+                *PRISM,
+                "run",
+                *saved(arrays, tmp_path),
+                "--cluster",
+                cluster,
+                "-o",
+                output,
+            )
+    assert_same_bits(np.load(output), expected_sum(arrays))
