@@ -64,6 +64,8 @@ def conform(
     with ExitStack() as stack:
         xml = stack.enter_context(replacing(junit)) if junit else None
         switch = stack.enter_context(open_target(link, target, profile, backend, *macs))
+        if switch.switch:  # its back end may lack some of the profile's tuples
+            expected = switch.switch.profile
         with progress_line(len(cases), "cases") as show:
             for outcome in runner.run_cases(switch, expected, cases, *macs, timeout):
                 outcomes.append(outcome)

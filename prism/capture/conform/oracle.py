@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import permutations
 from typing import Literal, TypeAlias
 
@@ -67,6 +67,7 @@ def _lowest_bit(format: int) -> int:
     return 149 + 2 - (1 << exponent_bits - 1) - fraction_bits
 
 
+@lru_cache(1024)
 def encode(value: Number, format: int, kulisch_bits: int = 0) -> bytes | None:
     """The wire bytes of the nearest value, ties to even. None if INT8 cannot hold it exactly."""
     length = size(format, kulisch_bits)
@@ -93,6 +94,7 @@ def encode(value: Number, format: int, kulisch_bits: int = 0) -> bytes | None:
     return (bits | negative << 8 * length - 1).to_bytes(length, "little")
 
 
+@lru_cache(1024)
 def decode(data: bytes, format: int) -> Number:
     if format == Format.KULISCH:
         return _STATES[data[0]] or int.from_bytes(data[1:], "little", signed=True)
