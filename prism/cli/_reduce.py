@@ -1,6 +1,5 @@
 """The work of `prism run`: a reduction of files, or the demonstration."""
 
-import hashlib
 import math
 import time
 from collections import Counter
@@ -17,6 +16,7 @@ from prism.cluster.calls import Options
 from prism.cluster.local import Cluster
 from prism.cluster.spec import ClusterSpec
 from prism.cluster.tensor_files import Inputs, check_output, save
+from prism.cluster.witness import digest
 from prism.errors import InputError, NotRepresentableError
 from prism.exact import Array, Format
 from prism.exact.formats import common_format
@@ -35,10 +35,6 @@ class Job:
     root: int | None
     timeout: float | None
     options: Options
-
-
-def digest(array: Array) -> str:
-    return hashlib.sha256(array.reshape(-1).view(np.uint8).data).hexdigest()[:16]
 
 
 def reduce_files(spec: ClusterSpec, paths: list[Path], cast: Format | None, job: Job) -> None:

@@ -18,13 +18,19 @@ def run(
     tree: Annotated[
         str | None, Option(help="Such as 8, 2x4 or 2x2x2.  [default: one switch]")
     ] = None,
-    link: Annotated[
-        str | None, Option(help="shm, udp or sim.  [default: shm on Linux, else udp]")
+    cluster: Annotated[
+        Path | None, Option(metavar="FILE", help="A cluster file. Other options override it.")
     ] = None,
-    backend: Annotated[str, Option(help="What adds the numbers: numpy, fabric or aie.")] = "numpy",
+    link: Annotated[
+        str | None, Option(help="shm, udp, ethernet or sim.  [default: shm on Linux, else udp]")
+    ] = None,
+    backend: Annotated[
+        str | None, Option(help="What adds the numbers: numpy (the default), fabric or aie.")
+    ] = None,
     profile: Annotated[
-        str, Option(help="software, fpga, u280, or a build such as fpga,MAX_CHILDREN=4.")
-    ] = "software",
+        str | None,
+        Option(help="software (the default), fpga, u280, or a build such as fpga,MAX_CHILDREN=4."),
+    ] = None,
     mtu: Annotated[int | None, Option(help="576, 1500 or 9000.  [default: the largest]")] = None,
     dtype: Annotated[
         str | None,
@@ -57,7 +63,9 @@ def run(
         list[str] | None,
         Option(metavar="MEMBER[:FROM[-TO]]", help="Cut off a member, as in rank3 or leaf1:0-0.5."),
     ] = None,
-    seed: Annotated[int, Option(help="For faults, the sim link and the demonstration.")] = 0,
+    seed: Annotated[
+        int | None, Option(help="For faults, the sim link and the demonstration.  [default: 0]")
+    ] = None,
 ) -> None:
     """Sum one file from each rank exactly, through real switches.
 
@@ -65,24 +73,26 @@ def run(
     """
     from prism.cli import _reduce
     from prism.cluster.calls import Options
-    from prism.cluster.spec import DEFAULT_LINK, ClusterSpec
+    from prism.cluster.spec import ClusterSpec
     from prism.exact.formats import result_format
-    from prism.links.faults import Faults, Partition
+    from prism.links.faults import NO_FAULTS, Faults, Partition
 
     partitions = tuple(map(Partition.parse, partition or ()))
     faults = Faults(loss, burst, duplicate, reorder, truncate, delay, partitions)
 
     def make_spec(shape: str) -> ClusterSpec:
-        return ClusterSpec.uniform(
-            shape, link or DEFAULT_LINK, backend, profile, faults, mtu, seed=seed
-        )
+        spec = ClusterSpec.of(cluster) if cluster else ClusterSpec.uniform(shape)
+        given = None if faults == NO_FAULTS else faults
+        return spec.changed(link, backend, profile, given, mtu, seed=seed)
 
+    if cluster and tree:
+        raise InputError("give --tree or --cluster, not both")
     if not inputs:
         needing_input = {"output": output, "pcap": pcap, "tree": tree, "dtype": dtype, "root": root}
-        for name, value in needing_input.items():
+        for name, value in (needing_input | {"cluster": cluster}).items():
             if value is not None:
                 raise InputError(f"--{name} needs input files, one for each rank")
-        _reduce.demonstrate(make_spec, seed)
+        _reduce.demonstrate(make_spec, seed or 0)
         return
     options = Options(accumulator=accumulator, partial=partial, kulisch_bits=kulisch_bits)
     job = _reduce.Job(output, pcap, result_format(dtype) if dtype else None, root, timeout, options)

@@ -11,15 +11,18 @@ import socket
 import types
 import typing
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from prism.errors import InputError, LinkError
+from prism.files import read_text
 from prism.protocol.messages import Message
 
 UPGRADE = "prism-channel/1"
 LINK_HEADER = "Prism-Link"
+_LONGEST_TOKEN = 1024
 _LONGEST_LINE = 16 << 20
 _LONGEST_BACKLOG = 64 << 20
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -46,16 +49,44 @@ class Address(NamedTuple):
         return {"Authorization": f"Bearer {self.token}"} if self.token else {}
 
 
+def token_from_environment() -> str | None:
+    """PRISM_TOKEN, or else what is in the file that PRISM_TOKEN_FILE names, if that exists."""
+    token, file = os.environ.get("PRISM_TOKEN", ""), os.environ.get("PRISM_TOKEN_FILE")
+    if file and not token and Path(file).exists():
+        token = read_text(Path(file), _LONGEST_TOKEN)
+    token = token.strip()
+    if len(token) > _LONGEST_TOKEN or not (token.isascii() and token.isprintable()):
+        raise InputError(f"the token must be at most {_LONGEST_TOKEN:,} printable ASCII characters")
+    return token or None
+
+
 def parse_address(text: str, token: str | None = None) -> Address:
-    """`[http://][token@]host:port`. The token may also come from PRISM_TOKEN."""
+    """`[http://][token@]host:port[/#token=token]`. The token may also come from PRISM_TOKEN."""
     try:
         url = urlsplit(text.strip() if "//" in text else f"http://{text.strip()}")
         if url.scheme != "http" or not url.hostname or not url.port:
             raise ValueError
     except (ValueError, TypeError, AttributeError):
         raise InputError("the manager's address must look like http://127.0.0.1:8080") from None
-    token = token or unquote(url.username or "") or os.environ.get("PRISM_TOKEN")
+    in_url = url.username or url.fragment.partition("token=")[2]
+    token = token or unquote(in_url) or token_from_environment()
     return Address(url.hostname, url.port, token)
+
+
+def fetch(address: Address, path: str, timeout: float = 10.0) -> Any:
+    """The JSON that the manager answers a GET with."""
+    try:
+        with closing(http.client.HTTPConnection(*address[:2], timeout=timeout)) as connection:
+            connection.request("GET", path, headers=address.headers)
+            response = connection.getresponse()
+            if response.status == 200:
+                return json.load(response)
+    except (OSError, http.client.HTTPException) as error:
+        cause = getattr(error, "strerror", None) or "no answer"
+        raise ManagerAwayError(f"cannot reach the manager at {address}: {cause}") from None
+    except ValueError:
+        pass
+    raise InputError(f"{address} does not answer as a PRISM manager (status {response.status})")
 
 
 def _converter(kind: Any) -> Callable[[Any], Any]:

@@ -69,7 +69,8 @@ class Launcher:
                 if self.get("/health", timeout=1)["ready"]:
                     return
             time.sleep(0.005)
-        raise LinkError("the switches did not all answer the manager in time")
+        missing = ", ".join(self.get("/health")["missing"])
+        raise LinkError(f"these switches did not answer the manager's frames in time: {missing}")
 
     def check(self) -> None:
         """Raises if a process has ended, with its own last words."""

@@ -9,6 +9,7 @@ from typing import Any
 from prism.cluster.channel import Channel, ManagerAwayError, open_channel, parse_address
 from prism.cluster.member import RECONNECT_PAUSE, Member
 from prism.cluster.spec import rank_mac
+from prism.cluster.witness import Witness
 from prism.errors import InputError
 from prism.links import open_link
 from prism.protocol.rank import Rank
@@ -66,6 +67,7 @@ class Session:
             self._mac = link.claim(link.mac or rank_mac(self.rank), or_another=True)
             name = f"the manager at {self.address}"
             self.member = Member(Rank(self.rank, self._mac, link.allocate, name), link)
+            self.member.handle = Witness(self.member.machine).handle
         return {
             "rank": self.rank,
             "group": self._group,

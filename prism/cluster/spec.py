@@ -1,13 +1,17 @@
 """The description of a cluster, from which every member is set up."""
 
+import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 from prism.backends import check_backend, create_backend
-from prism.errors import InputError
-from prism.links import REAL_LINKS, Link
+from prism.errors import InputError, LinkError
+from prism.links import REAL_LINKS, Link, open_link
 from prism.links.faults import NO_FAULTS, Faults
 from prism.links.tap import Tap
 from prism.protocol.admission import Station
@@ -31,6 +35,10 @@ def rank_mac(rank: int) -> bytes:
 def switch_mac(index: int) -> bytes:
     """The default address of a switch, by its place in `Node.walk`."""
     return (int.from_bytes(mac_bytes(NODE_MAC)) + (index and 0x100 + index)).to_bytes(6)
+
+
+def _given(**values: object) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -73,12 +81,16 @@ class ClusterSpec:
         if self.seed < 0:
             raise InputError(f"the seed is {self.seed}, but cannot be negative")
         for switch in self.switches.values():
-            for partition in switch.faults.partitions:
-                if partition.member not in self.macs:
-                    raise InputError(
-                        f"cannot cut off {partition.member!r}: name the manager, a rank as in "
-                        f"rank0, or a switch ({', '.join(self.switches)})"
-                    )
+            self.check_faults(switch.faults)
+
+    def check_faults(self, faults: Faults) -> Faults:
+        for partition in faults.partitions:
+            if partition.member not in self.macs:
+                raise InputError(
+                    f"cannot cut off {partition.member!r}: name the manager, a rank as in "
+                    f"rank0, or a switch ({', '.join(self.switches)})"
+                )
+        return faults
 
     @staticmethod
     def uniform(
@@ -94,16 +106,55 @@ class ClusterSpec:
         """Switches that are all alike, but for a back end given by switch name."""
         root = tree if isinstance(tree, Node) else parse_tree(tree)
         names = [node.name for node, _ in root.walk()]
-        backends = dict.fromkeys(names, backend) if isinstance(backend, str) else backend
-        if strangers := backends.keys() - set(names):
+        switches = {name: SwitchSpec(switch_mac(index)) for index, name in enumerate(names)}
+        spec = ClusterSpec(root, switches, link)
+        return spec.changed(link, backend, profile, faults, mtu, window_frames, seed)
+
+    @staticmethod
+    def of(source: "str | int | os.PathLike[str] | ClusterSpec") -> "ClusterSpec":
+        """From a tree such as 2x4, or from a cluster file."""
+        if isinstance(source, ClusterSpec):
+            return source
+        if isinstance(source, os.PathLike) or re.search(r"(?i)/|\.(ya?ml|json)$", str(source)):
+            from prism.cluster.cluster_file import read_cluster
+
+            return read_cluster(Path(source if isinstance(source, os.PathLike) else str(source)))
+        return ClusterSpec.uniform(source)
+
+    def changed(
+        self,
+        link: str | None = None,
+        backend: str | Mapping[str, str] | None = None,
+        profile: str | None = None,
+        faults: Faults | None = None,
+        mtu: int | None = None,
+        window_frames: int | None = None,
+        seed: int | None = None,
+    ) -> "ClusterSpec":
+        """With what is not None replaced, at every switch. Addresses belong to their link."""
+        backends = dict.fromkeys(self.switches, backend) if isinstance(backend, str) else backend
+        if strangers := (backends or {}).keys() - self.switches.keys():
             raise InputError(
-                f"the tree has no switch {min(strangers)!r}: it has {', '.join(names)}"
+                f"the tree has no switch {min(strangers)!r}: it has {', '.join(self.switches)}"
             )
+        is_moved = link not in (None, self.link)
         switches = {
-            name: SwitchSpec(switch_mac(index), backends.get(name, "numpy"), profile, faults=faults)
-            for index, name in enumerate(names)
+            name: replace(
+                replace(each, listen="", ports={}, is_card=False) if is_moved else each,
+                **_given(backend=(backends or {}).get(name), profile=profile, faults=faults),
+            )
+            for name, each in self.switches.items()
         }
-        return ClusterSpec(root, switches, link, mtu, window_frames, seed)
+        return replace(
+            replace(self, manager_interface=None) if is_moved else self,
+            **_given(switches=switches, link=link, mtu=mtu, window_frames=window_frames, seed=seed),
+        )
+
+    def outline(self, name: str) -> list[str | int]:
+        """What a switch and its manager must agree on, though each reads its own file."""
+        switch = self.switches[name]
+        manager = self.manager_mac.hex(), switch.ports.get("manager", 0)
+        return [switch.mac.hex(), *manager, switch.backend, parse_profile(switch.profile).name]
 
     @cached_property
     def macs(self) -> dict[str, bytes]:
@@ -123,6 +174,16 @@ class ClusterSpec:
     @property
     def settings(self) -> Settings:
         return Settings(self.manager_mac, self.mtu, self.window_frames)
+
+    def open_link(self, listen: str | None, toward: str) -> Link:
+        link = open_link(self.link, listen, toward)
+        if self.mtu and self.mtu > (narrowest := min(link.port_mtus)):
+            link.close()
+            raise LinkError(
+                f"the cluster's MTU is {self.mtu}, but the {self.link} link here carries only "
+                f"{narrowest}: lower `mtu`, or raise the interface's with `ip link set NAME mtu`"
+            )
+        return link
 
     def create_switch(self, name: str, link: Link | None = None) -> Switch:
         spec = self.switches[name]

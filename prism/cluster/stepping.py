@@ -33,14 +33,16 @@ def step(
 
 def switch_report(switch: Switch, tap: Tap, link_drops: Mapping[str, int]) -> dict[str, Any]:
     """A switch's counters, as JSON data."""
+    resent = {peer: each.resent for peer, each in switch.round_trips.items()}
     return {
         "contexts": len(switch.contexts),
         "counts": dict(switch.counts),
         "drops": {**switch.drops, **link_drops},
-        "faults": dict(tap.injector.counts) if tap.injector else {},
+        "faults": dict(tap.disturbed),
         "backend": dict(switch.backend.counters()),
         "traffic": [
             {"from": source.hex(":"), "to": destination.hex(":"), "frames": frames, "bytes": size}
+            | {"lost": tap.lost[destination, source], "resent": resent.get(destination, 0)}
             for (destination, source), (frames, size) in tap.traffic.items()
         ],
     }

@@ -4,24 +4,27 @@ import asyncio
 import fcntl
 import json
 import logging
+import socket
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from prism.cluster.channel import Address, Channel, open_channel
+from prism.cluster.channel import Address, Channel, open_channel, token_from_environment
 from prism.cluster.member import Member
 from prism.cluster.pump import Pump
+from prism.cluster.recording import Recording
 from prism.cluster.spec import ClusterSpec
 from prism.cluster.stepping import switch_report
 from prism.errors import InputError
-from prism.links import open_link
+from prism.links.faults import Faults
 from prism.protocol.messages import Message, Reply, Request
 from prism.wire import pcap
 from prism.wire.train import Parcel
 
 _JOIN_TIMEOUT = 2.0
+_LOOKUP_PAUSE = 0.25
 log = logging.getLogger("prism")
 
 
@@ -33,7 +36,7 @@ class SwitchService:
     ) -> None:
         self.spec, self.name, self._manager = spec, name, manager
         toward = manager.host if manager else "127.0.0.1"
-        self.link = open_link(spec.link, spec.switches[name].listen, toward)
+        self.link = spec.open_link(spec.switches[name].listen, toward)
         self.switch, self.tap = spec.create_switch(name, self.link), spec.create_tap(name)
         if capture:
             self.tap.recorders.append(partial(_append, capture))
@@ -41,8 +44,30 @@ class SwitchService:
         self._member.handle = self._handle
         # What the manager can ask for, beyond the protocol. Arguments and answers are JSON data.
         self.verbs: dict[str, Callable[[Any], Any]] = {
-            "report": lambda _: switch_report(self.switch, self.tap, self.link.count_drops())
+            "report": lambda _: switch_report(self.switch, self.tap, self.link.count_drops()),
+            "settings": self._take_settings,
+            "faults": lambda data: self._set_faults(Faults.from_data(data)),
+            "capture": self._capture,
         }
+        self._faults = spec.switches[name].faults
+        self._recording: Recording | None = None
+
+    @classmethod
+    async def open(
+        cls, spec: ClusterSpec, name: str, manager: Address | None, capture: Path | None = None
+    ) -> "SwitchService":
+        """Waits until the manager's name leads somewhere, since the link follows that route."""
+        has_complained = False
+        while manager:
+            try:
+                await asyncio.to_thread(socket.gethostbyname, manager.host)
+                break
+            except (OSError, UnicodeError):
+                if not has_complained:
+                    log.info("waiting for the name %s to resolve", manager.host)
+                has_complained = True
+                await asyncio.sleep(_LOOKUP_PAUSE)
+        return cls(spec, name, manager, capture)
 
     async def serve(self) -> None:
         """Runs until it is cancelled."""
@@ -55,13 +80,18 @@ class SwitchService:
             pump.close()
 
     def _join(self, manager: Address) -> Channel:
-        return open_channel(manager, self._hello, _JOIN_TIMEOUT)[0]
+        # The manager may write its token's file after we have started.
+        manager = manager._replace(token=manager.token or token_from_environment())
+        channel = open_channel(manager, self._hello, _JOIN_TIMEOUT)[0]
+        log.info("switch %s has joined the manager at %s", self.name, manager)
+        return channel
 
     def _hello(self, link: str) -> dict[str, Any]:
         if link != self.spec.link:
             raise InputError(f"the manager's link is {link}, but this switch's is {self.spec.link}")
         return {
             "switch": self.name,
+            "outline": self.spec.outline(self.name),
             "address": self.link.address,
             "mtu": min(self.link.port_mtus),
             "buffer_bytes": self.link.buffer_bytes,
@@ -74,6 +104,24 @@ class SwitchService:
             self.switch.messages.append(Reply(message.number, json.dumps(answer)))
         else:
             self.switch.handle(message, now)
+
+    def _take_settings(self, settings: dict[str, Any]) -> None:
+        """What the manager knows better than the cluster file: ranks' MACs, and the faults."""
+        self.spec.macs.update({name: bytes.fromhex(m) for name, m in settings["macs"].items()})
+        if (faults := Faults.from_data(settings["faults"])) != self._faults:
+            self._set_faults(faults)
+
+    def _set_faults(self, faults: Faults) -> None:
+        self._faults = faults
+        self.tap.set_faults(faults)
+
+    def _capture(self, action: str) -> dict[str, Any] | None:
+        if self._recording and action != "fetch":
+            self._recording.end()
+            self._recording = None
+        if action == "start":
+            self._recording = Recording(self.switch, self.tap)
+        return self._recording.fetch() if self._recording else None
 
 
 def _append(path: Path, parcels: Sequence[Parcel]) -> None:

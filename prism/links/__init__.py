@@ -39,6 +39,11 @@ class Link(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    @property
+    def place(self) -> str:
+        """Where this end is, as people would name it."""
+        return self.address or ""
+
     def claim(self, mac: bytes, *, or_another: bool = False) -> bytes:
         """Makes this end the owner of a MAC, on a link that delivers by MAC. Gives the MAC."""
         return mac

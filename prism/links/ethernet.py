@@ -66,6 +66,10 @@ class EthernetLink(Link):
         self._neighbours_expire = 0.0
         self._has_addresses = False
 
+    @property
+    def place(self) -> str:
+        return ",".join(port.name for port in self.ports)
+
     def claim(self, mac: bytes, *, or_another: bool = False) -> bytes:
         try:
             for port in self.ports:

@@ -5,12 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from prism.errors import InputError
 from prism.wire.train import Parcel, Train, frame_count, frames_of, macs_of
 
+MOST_PEERS = 1024
 _REORDER_DELAY = 0.001
 _SPAN = re.compile(r"\s*([\w.-]+?)\s*(?:[:@]\s*([0-9.]+)\s*(?:-\s*([0-9.]+)?)?)?\s*")
 
@@ -38,6 +40,10 @@ class Partition:
         if not 0 <= self.start < self.end:
             raise InputError(f"the partition of {self.member} must end after it starts")
 
+    def __str__(self) -> str:
+        start, end = (np.format_float_positional(t, trim="-") for t in (self.start, self.end))
+        return f"{self.member}:{start}-{end}".removesuffix("-inf").removesuffix(":0")
+
 
 @dataclass(frozen=True)
 class Faults:
@@ -62,6 +68,14 @@ class Faults:
         if not 0 <= self.delay <= 10:
             raise InputError(f"delay is {self.delay:g}, but must be from 0 to 10 seconds")
 
+    def as_data(self) -> dict[str, Any]:
+        """As in a cluster file."""
+        return vars(self) | {"partitions": list(map(str, self.partitions))}
+
+    @staticmethod
+    def from_data(data: Mapping[str, Any]) -> "Faults":
+        return Faults(**{**data, "partitions": tuple(map(Partition.parse, data["partitions"]))})
+
 
 NO_FAULTS = Faults()
 
@@ -70,6 +84,7 @@ class Injector:
     def __init__(self, faults: Faults, macs: Mapping[str, bytes], seed: tuple[int, ...]) -> None:
         self.faults = faults
         self.counts: Counter[str] = Counter()
+        self.lost: Counter[tuple[bytes, bytes]] = Counter()  # by destination and source
         self._macs = macs
         self._random = np.random.default_rng(seed)
         self._start: float | None = None
@@ -80,11 +95,12 @@ class Injector:
         faults, frames = self.faults, frame_count(parcel)
         if self._is_cut_off(parcel, now):
             self.counts["partitioned"] += frames
+            self.lost[macs_of(parcel)] += frames
             return
         burst_start = faults.loss / (faults.burst * (1 - faults.loss) + faults.loss)
         chances = np.array([burst_start, faults.truncate, faults.duplicate, faults.reorder])
         hits = self._random.random((frames, len(chances))) < chances
-        start = self._lose(frames)
+        start = self._lose(parcel, frames)
         for index in np.flatnonzero(hits.any(axis=1)).tolist():
             if index < start:
                 continue
@@ -92,7 +108,7 @@ class Injector:
                 yield faults.delay, _cut(parcel, start, index)
             if hits[index, 0]:
                 self._burst_left = int(self._random.geometric(1 / faults.burst))
-                start = index + self._lose(frames - index)
+                start = index + self._lose(parcel, frames - index)
             else:
                 yield from self._disturb(_cut(parcel, index, index + 1), *hits[index, 1:])
                 start = index + 1
@@ -107,10 +123,12 @@ class Injector:
             for each in self.faults.partitions
         )
 
-    def _lose(self, most: int) -> int:
+    def _lose(self, parcel: Parcel, most: int) -> int:
         lost = min(self._burst_left, most)
         self._burst_left -= lost
         self.counts["lost"] += lost
+        if lost and (len(self.lost) < MOST_PEERS or macs_of(parcel) in self.lost):
+            self.lost[macs_of(parcel)] += lost
         return lost
 
     def _disturb(

@@ -5,17 +5,16 @@ switches is captured and disturbed once, by its sender. Captures show frames as 
 """
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 
-from prism.links.faults import NO_FAULTS, Faults, Injector
+from prism.links.faults import MOST_PEERS, NO_FAULTS, Faults, Injector
 from prism.protocol.machine import NEVER, Hop, Outbox
 from prism.wire.train import Parcel, frame_count, macs_of, wire_bytes
 
 Recorder = Callable[[Sequence[Parcel]], None]
 _MOST_DELAYED = 1 << 16
-_MOST_PEERS = 1024
 
 
 class Tap:
@@ -27,6 +26,9 @@ class Tap:
         self.injector: Injector | None = None
         # Frames and bytes, by destination and source MAC.
         self.traffic: defaultdict[tuple[bytes, bytes], list[int]] = defaultdict(lambda: [0, 0])
+        # What faults have done, by kind and by link. The totals outlast a change of faults.
+        self.disturbed: Counter[str] = Counter()
+        self.lost: Counter[tuple[bytes, bytes]] = Counter()
         self._macs, self._tapped, self._seed = macs, tapped, seed
         self._delayed: list[tuple[float, int, bool, Parcel, Hop]] = []
         self._order = count()
@@ -37,12 +39,14 @@ class Tap:
 
     def set_faults(self, faults: Faults) -> None:
         self.injector = None if faults == NO_FAULTS else Injector(faults, self._macs, self._seed)
+        if self.injector:
+            self.injector.counts, self.injector.lost = self.disturbed, self.lost
 
     def carry(self, parcels: Outbox, inbound: bool, now: float) -> Outbox:
         """Those of the parcels, coming in or going out, that go on at once."""
         for parcel, _ in parcels:
             macs = macs_of(parcel)
-            if len(self.traffic) < _MOST_PEERS or macs in self.traffic:
+            if len(self.traffic) < MOST_PEERS or macs in self.traffic:
                 totals = self.traffic[macs]
                 totals[0] += frame_count(parcel)
                 totals[1] += wire_bytes(parcel)

@@ -17,8 +17,8 @@ from prism.wire.frames import LARGEST_MTU, ControlFrame, control_frame, read_con
 from prism.wire.layout import KEY, CapabilityRecord
 
 # An ACK does not name the command that it answers, so each has a transaction ID of its own.
-_TRANSACTIONS = {Command.STAGE: 1, Command.COMMIT: 2, Command.RELEASE: 4, Command.ABORT: 6}
-_STAGE, _COMMIT, _RELEASE, _ABORT = _TRANSACTIONS
+TRANSACTIONS = {Command.STAGE: 1, Command.COMMIT: 2, Command.RELEASE: 4, Command.ABORT: 6}
+_STAGE, _COMMIT, _RELEASE, _ABORT = TRANSACTIONS
 _RENEWAL = SOFTWARE.lease / 3
 
 
@@ -136,7 +136,7 @@ class Installer:
             header.control_command != Command.ACK
             or installation is None
             or name not in installation.waiting
-            or header.transaction_id != _TRANSACTIONS[installation.command]
+            or header.transaction_id != TRANSACTIONS[installation.command]
         ):
             raise FrameError("stale", "nothing waits for this answer")
         if not installation.attempts:
@@ -216,7 +216,7 @@ class Installer:
     def _send(
         self, site: Site, key: bytes, command: Command, body: bytes = b"", transaction: int = 0
     ) -> None:
-        transaction = transaction or _TRANSACTIONS.get(command, 0)
+        transaction = transaction or TRANSACTIONS.get(command, 0)
         frame = control_frame(site.mac, self._mac, key, transaction, command, body=body)
         self._outbox.append((frame, site.hop))
 

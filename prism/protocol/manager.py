@@ -164,10 +164,16 @@ class Manager(Machine):
             if inquiry.group is group and inquiry.call == ask.call and inquiry.deadline <= deadline:
                 inquiry.askers.append(rank)
                 return
-        entry, number = group.schedule.entries.get(ask.call), next(self._inquiry_numbers)
+        self.inquire(name, ask.call, deadline).askers.append(rank)
+
+    def inquire(self, name: str, call: int, deadline: float) -> Inquiry:
+        """Asks the members of a group how far a call has come."""
+        group = self.groups[name]
+        entry, number = group.schedule.entries.get(call), next(self._inquiry_numbers)
         key = entry.installation.key.hex() if entry and entry.installation else ""
         ranks = [each for each, seat in group.seats.items() if seat.site]
         switches = sorted(group.switches & self._with_channel)
-        self._inquiries[number] = Inquiry(group, ask.call, deadline, {*ranks, *switches}, [rank])
+        self._inquiries[number] = Inquiry(group, call, deadline, {*ranks, *switches})
         members: list[Member] = [*((name, each) for each in ranks), *switches]
         self.messages += [(member, messages.Inquire(number, key)) for member in members]
+        return self._inquiries[number]

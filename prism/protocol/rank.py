@@ -48,6 +48,7 @@ class Rank(Machine):
         self.has_history = False  # before the first Resume, call numbers are provisional
         self.is_sealed = False  # no member comes back, so no call waits for one that is gone
         self.loss: messages.Left | None = None  # if so, the first call that cannot succeed, and why
+        self.on_end: Callable[[Call], None] | None = None  # set only while someone watches
         self._manager_name = manager_name
         self._port = Port(mac, allocate, self.outbox, self.drops, self.counts, RoundTrip())
         self._resumed = False
@@ -234,6 +235,8 @@ class Rank(Machine):
             return
         self._stop(call)
         call.ended, call.error, call.terms = True, error, ()
+        if self.on_end:
+            self.on_end(call)
         self.is_numbered |= self.has_history
         self._grants.pop(call.number, None)
         while self.calls and self.calls[first := next(iter(self.calls))].ended:

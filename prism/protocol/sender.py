@@ -22,11 +22,12 @@ _REFUSED = (ProgressStatus.RETRY, ProgressStatus.OUT_OF_WINDOW)
 class RoundTrip:
     """The smoothed round trip to one peer, as in RFC 6298. It outlives operations."""
 
-    __slots__ = ("mean", "timeout", "variation")
+    __slots__ = ("mean", "resent", "timeout", "variation")
 
     def __init__(self) -> None:
         self.mean = self.variation = 0.0
         self.timeout = FIRST_TIMEOUT
+        self.resent = 0  # frames, for the counters of this link
 
     def sample(self, seconds: float) -> None:
         if self.mean:
@@ -187,6 +188,8 @@ class Sender:
     def _resend(self, low: int, high: int, outbox: Outbox) -> None:
         self._emit(low, high, outbox)
         self.counts["retransmissions"] += high - low
+        if self._round_trip:
+            self._round_trip.resent += high - low
         self._resent |= dict.fromkeys(range(low, high), (self.sent, self.counts["retransmissions"]))
         self._timed = None  # Karn's rule: the answer could be to either copy
 

@@ -58,7 +58,7 @@ class Switch(Machine):
         self.contexts: dict[bytes, _Installed] = {}
         self.reserved_intervals = self.reserved_bytes = 0
         self._shared = Shared(self.station, backend, allocate, self.outbox, self.drops)
-        self.counts = self._shared.counts
+        self.counts, self.round_trips = self._shared.counts, self._shared.round_trips
         self._families: dict[Family, bytes] = {}
         self._generations: OrderedDict[Family, Generation] = OrderedDict()
         self._transactions: OrderedDict[tuple[bytes, int, int], tuple[bytes, int]] = OrderedDict()

@@ -1,7 +1,7 @@
 """Writes classic pcap files of Ethernet frames, with microsecond times."""
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from prism.wire.train import Parcel, frames_of
 
@@ -18,3 +18,12 @@ def records(parcels: Iterable[Parcel], time: float) -> bytes:
         for parcel in parcels
         for frame in frames_of(parcel)
     )
+
+
+def split(records: bytes) -> Iterator[bytes]:
+    """What `records` joined, one record at a time."""
+    start = 0
+    while start < len(records):
+        end = start + _RECORD.size + _RECORD.unpack_from(records, start)[2]
+        yield records[start:end]
+        start = end

@@ -1,0 +1,22 @@
+# One image for the manager, the switches and the ranks. Build it from the project's root.
+ARG BASE_IMAGE=python:3-slim
+FROM ${BASE_IMAGE}
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
+
+# The dependencies come first, so that a change to the sources does not fetch them again.
+WORKDIR /src
+COPY pyproject.toml .
+RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
+      > requirements.txt \
+    && pip install --requirement requirements.txt
+
+COPY README.md .
+COPY dissector dissector
+COPY prism prism
+RUN pip install --no-deps .
+COPY services/healthcheck.py services/workload.py /opt/prism/
+WORKDIR /
+
+# Without the last two, glibc gives each batch's arrays back to the kernel and faults them in again.
+ENV OPENBLAS_NUM_THREADS=1 MALLOC_TRIM_THRESHOLD_=67108864 MALLOC_MMAP_THRESHOLD_=33554432
+CMD ["prism", "--help"]
