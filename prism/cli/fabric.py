@@ -107,7 +107,7 @@ def run(
     max_cycles: MaxCycles = _MAX_CYCLES,
     as_json: Json = False,
 ) -> None:
-    """Emulate a program, and print what each PE received and the cycle count."""
+    """Emulate a program. Prints what each PE received, and the cycle count."""
     from prism import fabric
     from prism.fabric.traffic import feed
 
@@ -154,7 +154,7 @@ def reduce(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Emulate reductions, and print their cycles beside the cost model's."""
+    """Emulate reductions. Prints their cycles beside the cost model's."""
     from prism import fabric
     from prism.fabric import comparison
 

@@ -3,9 +3,11 @@
 import math
 from collections import defaultdict
 from fractions import Fraction
+from urllib.request import urlopen
 
 import numpy as np
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 from scapy.utils import RawPcapReader
 
 import prism
@@ -170,3 +172,18 @@ def test_real_gradients_through_real_processes(tmp_path):
     done = support.prism("run", *files, "--backend", "fabric", "--output", tmp_path / "sum.npy")
     assert np.load(tmp_path / "sum.npy").tobytes() == prism.exact_sum(map(np.load, files)).tobytes()
     assert "busy link cycles" in done.stdout
+
+
+def test_a_sum_of_many_steps_shows_in_the_metrics():
+    arrays = list(np.random.default_rng(3).standard_normal((2, 50_000), np.float32))
+    with prism.Cluster(2, backend="fabric") as cluster:
+        assert cluster.allreduce(arrays).tobytes() == (arrays[0] + arrays[1]).tobytes()
+        with urlopen(f"{cluster.address}/metrics") as response:
+            families = list(text_string_to_metric_families(response.read().decode()))
+    counts = {
+        sample.labels["event"]: sample.value
+        for family in families
+        for sample in family.samples
+        if sample.name == "prism_backend_events_total"
+    }
+    assert 50_000 < counts["busy_link_cycles"] < counts["link_cycles"] == counts["cycles"]

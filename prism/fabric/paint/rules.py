@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from prism.fabric.diagnostics import Diagnostic, Severity, Span
-from prism.fabric.machine import MAX_POSITIONS, OPPOSITE, PORTS
+from prism.fabric.machine import MAX_POSITIONS, PORTS
 
 # The ports on which each operator makes a color read its partner's wavelets.
 SWAPPED_PORTS = {">": "", "H": "RL", "V": "UD", "X": PORTS}
@@ -214,15 +214,16 @@ class _RuleReader:
                 f"let the sources take turns, as in [{turns}], or give each its own color",
             )
         elif no_enter and (source in ("", "C") or source not in no_enter):
-            link = source not in ("", "C")
+            cure = (
+                "remove it"
+                if source in ("", "C")
+                else f"write {source}|{source} to close that edge"
+            )
             self.fault(
                 "Q2",
                 span,
                 f"the entry mask {no_enter} has no effect: it acts only on a source link",
-                f"write {source}|{source} to close that edge; to stop an output there, "
-                f"put |{OPPOSITE[source]} last"
-                if link
-                else "remove the mask, or put it last to make it an exit mask",
+                f"{cure}, or put the mask last if it is meant for exits",
                 "warning",
             )
         return Position(source[:1], destinations, no_enter, _in_order(match["no_exit"] or ""))
