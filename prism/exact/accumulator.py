@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from prism.exact import environment
+from prism.exact.elements import write_floats, write_sums
 from prism.exact.environment import DefaultEnvironment
 from prism.exact.formats import DTYPES, Array, Format, value_bytes
 from prism.exact.kulisch import FLOAT_LIMBS, Kulisch, Values, limb_unit
@@ -78,12 +79,15 @@ class Sum:
             out = np.empty((self.lanes, value_bytes(Format.KULISCH, bits)), np.uint8)
         with DefaultEnvironment():
             for block, terms, lower, upper in self._bounded_blocks():
-                patches = list(_through_limbs(terms, lower, upper))
-                for lanes, _ in patches:
-                    upper[lanes] = 0  # a mere bound might not fit where the sum does
-                Kulisch.total([upper]).to_elements(bits, out[block])
-                for lanes, exact in patches:
-                    out[block][lanes] = exact.to_elements(bits)
+                if lower is None:
+                    write_floats(upper, bits, out[block])
+                    continue
+                unsure = np.flatnonzero(lower < upper)
+                upper[unsure] = 0  # a mere bound might not fit where the sum does
+                write_floats(upper, bits, out[block])
+                if not write_sums(terms, unsure, bits, out[block]):
+                    for lanes, exact in _limb_sums(terms, unsure):
+                        out[block][lanes] = exact.to_elements(bits)
         return out
 
     def _bounded_blocks(self) -> Iterator[tuple[slice, Sequence[Values], Array | None, Array]]:
@@ -163,6 +167,10 @@ def _through_limbs(
     if lower is None:
         return
     lanes = np.flatnonzero(lower < upper) if among is None else among[lower[among] < upper[among]]
+    yield from _limb_sums(terms, lanes)
+
+
+def _limb_sums(terms: Sequence[Values], lanes: Array) -> Iterator[tuple[Array, Kulisch]]:
     for start in range(0, len(lanes), _LIMB_LANES):
         some = lanes[start : start + _LIMB_LANES]
         yield some, Kulisch.total([term[some] for term in terms])
