@@ -136,7 +136,8 @@ class Transfer:
     def poll(self, now: float) -> None:
         sender, ticket = self.sender, self.ticket
         while sender.log.end < ticket.length and sender.backlog < ticket.window:
-            self._pack_terms(max(1, ticket.window // 4))
+            # Shorter pieces would have to be joined again at the switch.
+            self._pack_terms(max(1, ticket.window // 2) if sender.log.end else ticket.window)
         sender.poll(now, self._port.outbox)
         self.deadline = sender.deadline
         if self.receiver:
