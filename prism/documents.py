@@ -5,6 +5,7 @@ and `12:34:56:12:34:56` is text. So are `no` and `true`, until a model's field a
 """
 
 import difflib
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -149,7 +150,7 @@ def _scalar(text: str) -> Any:
         return -0.0 if text == "-0" else int(text)
     if _PREFIXED.fullmatch(text):
         return int(text, 0)
-    if _FLOAT.fullmatch(text):
+    if _FLOAT.fullmatch(text) and math.isfinite(float(text)):
         return float(text)
     return float(text.replace(".", "")) if _SPECIAL.fullmatch(text) else text
 

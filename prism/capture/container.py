@@ -91,8 +91,9 @@ class Container:
         room, ended = buffer.data[:-SLACK], False
         try:
             while size < len(room) and not ended:
-                count = self._file.readinto1(room[size : size + (1 << 20)])
-                size, ended = size + count, not count
+                data = self._file.read1(min(len(room) - size, 1 << 18))
+                room[size : size + len(data)] = data
+                size, ended = size + len(data), not data
                 # A live capture is handed on as soon as its writer pauses.
                 paused = self._live and not select.select([self._raw], [], [], 0.005)[0]
                 if paused and self._file is self._raw:

@@ -1,5 +1,6 @@
 """The form of a craft spec, and how its values become numbers and fields."""
 
+import math
 import re
 from contextlib import suppress
 from enum import IntEnum
@@ -164,6 +165,8 @@ def number(value: Any, place: Place) -> int | float | Fraction:
         if power := _POWER.fullmatch(value):
             return int(power[1]) * Fraction(2) ** int(power[2])
         with suppress(ValueError):
+            if math.isinf(float(value)) and "inf" not in value.lower():
+                raise SpecError(place, f"{value:.60} is too large")
             return float(value)
     raise SpecError(place, f"{value!r:.60} is not a number such as 1.5, nan, -inf or 3*2**-40")
 

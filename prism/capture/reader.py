@@ -137,7 +137,7 @@ class Capture:
         self._note("with an FCS", fcs_bytes[index])
         self._note("cooked, so with no destination MAC", link_types[index] != _ETHERNET)
         moved = index[tagged[index] | (link_types[index] != _ETHERNET)]
-        _restore_headers(buffer, offsets[moved], starts[moved], link_types[moved])
+        payloads = starts[moved]
         found = [(index, starts[index] - ETHERNET_HEADER_BYTES, wire_ends[index], 0 * index)]
         if len(index) < len(offsets):
             tunnelled = list(_vxlan_frames(buffer, types, starts, ends))
@@ -152,26 +152,29 @@ class Capture:
         numbers = index + self.records + 1
         cut, origins = ends < wire_ends, origins[index]
         batch = Batch(buffer, starts, ends - starts, numbers, times[index], cut, parts, origins)
-        if len(found) > 1:
-            batch = batch[batch.offsets.argsort()]
-        self._fit_lengths(batch)
-        return batch
+        declared = declared_lengths(buffer, starts)
+        batch.cut &= batch.lengths < declared
+        self._remove_fcs(batch, declared, np.where(np.isin(index, moved), offsets[index], starts))
+        _restore_headers(buffer, offsets[moved], payloads, link_types[moved])
+        self._pad(batch, declared)
+        return batch[np.lexsort((parts, index))] if len(found) > 1 else batch
 
-    def _fit_lengths(self, batch: Batch) -> None:
-        """Removes an FCS that the file does not declare, and adds the padding that a card would."""
-        declared = declared_lengths(batch.buffer, batch.offsets)
+    def _remove_fcs(self, batch: Batch, declared: Array, wire_starts: Array) -> None:
+        """Few files declare an FCS. Four bytes too many are one if they check, tags and all."""
         lengths, data = batch.lengths, batch.buffer.data
-        batch.cut &= lengths < declared
-        odd = np.flatnonzero((lengths != np.maximum(declared, SHORTEST_FRAME)) & ~batch.cut)
-        if not len(odd):
-            return
-        trailer = lengths[odd] - np.maximum(declared[odd], SHORTEST_FRAME)
-        suspects = odd[trailer == _FCS_BYTES]
-        places = zip(batch.offsets[suspects].tolist(), lengths[suspects].tolist(), strict=True)
-        checks = [zlib.crc32(data[start : start + length]) for start, length in places]
+        usual, without = np.maximum(declared, SHORTEST_FRAME), lengths - _FCS_BYTES
+        is_odd = (lengths != usual) | (wire_starts != batch.offsets)
+        suspects = np.flatnonzero(is_odd & (declared <= without) & (without <= usual))
+        ends = batch.offsets[suspects] + lengths[suspects]
+        places = zip(wire_starts[suspects].tolist(), ends.tolist(), strict=True)
+        checks = [zlib.crc32(data[start:end]) for start, end in places]
         has_fcs = np.array(checks, np.int64) == _FCS_RESIDUE
         self._note("with an FCS", has_fcs)
         lengths[suspects[has_fcs]] -= _FCS_BYTES
+
+    def _pad(self, batch: Batch, declared: Array) -> None:
+        """Adds the padding that a card would."""
+        lengths = batch.lengths
         # A tag counts towards the 60 bytes, so taking it off leaves a frame short by 4.
         short = np.flatnonzero(
             (declared <= lengths) & (lengths < SHORTEST_FRAME) & (lengths % 4 == 0)

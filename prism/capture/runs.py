@@ -24,7 +24,7 @@ from prism.wire.train import MIXED, VALUES_OFFSET, Cargo, Train, frames_of
 
 _MARK_BYTES = 16
 _JOINED_FRAMES = 64
-_WIDTHS: tuple[int, ...] = (*range(280, 4097, 8), *range(272, 0, -8))  # the widest of each size
+_WIDTHS: tuple[int, ...] = (*range(280, 4097, 8), *range(8, 280, 8))  # the widest of each size
 Marks = Sequence[Sequence[int]]  # each frame's number and time
 
 
@@ -153,7 +153,7 @@ class Loader:
 
     def _has_free_nan(self, train: Train, values: Values) -> bool:
         """Sums in formats of the sender's choice are compared by value, which hides NaNs' bits."""
-        if self._formats != ANY_FORMAT or train.route.opcode != Opcode.RESULT:
+        if self._formats != ANY_FORMAT or train.route.opcode != Opcode.RESULT or not self._record:
             return False
         with np.errstate(invalid="ignore"):
             return bool(np.isnan(values.special if isinstance(values, Kulisch) else values).any())
@@ -196,12 +196,16 @@ def _plain_frame(head: bytes, length: int, mtu: int, bits: int) -> Train | None:
 
 
 def likely_width(frame: bytes) -> int | None:
-    """A Kulisch width under which the groups of DATA or RESULT fill its body."""
+    """A Kulisch width under which DATA or RESULT is valid or, failing that, fills its body."""
+    fitting = None
     for bits in _WIDTHS if Format.KULISCH in frame[STREAM.size :: 4] else _WIDTHS[:1]:
         with suppress(FrameError):
-            read_train(frame, LARGEST_MTU, bits)
+            cargo = read_train(frame, LARGEST_MTU, bits).cargo
+            fitting = fitting or bits
+            if cargo.format not in DTYPES:
+                read_values(cargo, bits)
             return bits
-    return None
+    return fitting
 
 
 def frames_in(stream: Stream, spool: Spool) -> Iterator[tuple[int, bytes]]:
