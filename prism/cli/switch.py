@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -71,6 +72,8 @@ def switch(
     _service.require_processes(spec)
     if listen and spec.link == "udp":
         listen = "{}:{}".format(*parse_listen(listen, port=0))
+    elif spec.link == "ethernet":
+        listen = listen or os.environ.get("PRISM_INTERFACE")
     own = replace(own, listen=listen or own.listen)
     spec = replace(spec, switches={**spec.switches, name: own})
 

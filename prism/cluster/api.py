@@ -11,7 +11,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from prism.cluster import observer
-from prism.cluster.access import EVERYWHERE, foreign_page, is_authorised
+from prism.cluster.access import EVERYWHERE, foreign_page, is_authorised, is_loopback
 from prism.cluster.channel import LINK_HEADER, UPGRADE
 from prism.cluster.live_capture import Limits, LiveCapture
 from prism.cluster.manager_service import ManagerService
@@ -73,11 +73,12 @@ async def join(request: web.Request) -> web.Response:
     service = request.app[SERVICE]
     connection = request.transport.get_extra_info("socket").dup()
     request.transport.abort()
+    link = service.spec.link
+    if service.spec.manager_interface and is_loopback(request.remote or ""):
+        link += f" {service.spec.manager_interface}"  # where this host's ranks are, by default
     lines = ["HTTP/1.1 101 Switching Protocols", "Connection: Upgrade", f"Upgrade: {UPGRADE}"]
     with suppress(OSError):  # it shows again when the channel is read
-        connection.send(
-            "\r\n".join([*lines, f"{LINK_HEADER}: {service.spec.link}\r\n\r\n"]).encode()
-        )
+        connection.send("\r\n".join([*lines, f"{LINK_HEADER}: {link}", "", ""]).encode())
     service.accept(connection)
     return web.Response()
 

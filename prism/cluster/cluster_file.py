@@ -4,9 +4,16 @@ import re
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from prism.backends import check_backend
 from prism.cluster.access import parse_listen
@@ -82,10 +89,11 @@ class FaultsSection(_Section):
             given["partitions"] = tuple(map(Partition.parse, self.partitions))
         return replace(base, **given)
 
-    @model_validator(mode="after")
-    def _within_limits(self) -> Self:
-        self.over(Faults())
-        return self
+    @field_validator("loss", "burst", "duplicate", "reorder", "truncate", "delay")
+    @classmethod
+    def _within_limits(cls, value: Any, field: ValidationInfo) -> Any:
+        Faults(**{str(field.field_name): value})
+        return value
 
 
 class _Switch(_Section):

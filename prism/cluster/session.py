@@ -63,7 +63,8 @@ class Session:
 
     def _hello(self, link_kind: str) -> dict[str, Any]:
         if not hasattr(self, "member"):
-            link = open_link(link_kind, self._listen, self.address.host)
+            link_kind, _, interface = link_kind.partition(" ")
+            link = open_link(link_kind, self._listen or interface or None, self.address.host)
             self._mac = link.claim(link.mac or rank_mac(self.rank), or_another=True)
             name = f"the manager at {self.address}"
             self.member = Member(Rank(self.rank, self._mac, link.allocate, name), link)

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from prism.cluster.access import is_loopback
 from prism.cluster.channel import Address, Channel, open_channel, token_from_environment
 from prism.cluster.member import Member
 from prism.cluster.pump import Pump
@@ -36,7 +37,8 @@ class SwitchService:
     ) -> None:
         self.spec, self.name, self._manager = spec, name, manager
         toward = manager.host if manager else "127.0.0.1"
-        self.link = spec.open_link(spec.switches[name].listen, toward)
+        beside_manager = spec.manager_interface if is_loopback(toward) else None
+        self.link = spec.open_link(spec.switches[name].listen or beside_manager or "", toward)
         self.switch, self.tap = spec.create_switch(name, self.link), spec.create_tap(name)
         if capture:
             self.tap.recorders.append(partial(_append, capture))
@@ -87,7 +89,7 @@ class SwitchService:
         return channel
 
     def _hello(self, link: str) -> dict[str, Any]:
-        if link != self.spec.link:
+        if link.split()[0] != self.spec.link:
             raise InputError(f"the manager's link is {link}, but this switch's is {self.spec.link}")
         return {
             "switch": self.name,

@@ -44,6 +44,7 @@ class EthernetLink(Link):
         super().__init__()
         with ExitStack() as stack:
             self._socket = stack.enter_context(kernel.open_socket())
+            self._probe = stack.enter_context(_unix_socket())
             self.ports = choose_ports(listen, toward)
             self.port_mtus = tuple(min(port.mtu, MTUS[-1]) for port in self.ports)
             self.mac = None if self.ports[0].is_loopback else self.ports[0].mac
@@ -150,8 +151,8 @@ class EthernetLink(Link):
     def _find_neighbour(self, mac: bytes) -> Hop | None:
         """The port that a member of this host shares with us."""
         for port in self.ports:
-            with _unix_socket() as probe, suppress(OSError):
-                probe.connect(_claim_name(mac, port))
+            with suppress(OSError):
+                self._probe.connect(_claim_name(mac, port))
                 return self._hops[port.number]
         return None
 
