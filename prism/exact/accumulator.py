@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from prism.exact import environment
+from prism.exact.bfloat import sum_pairs
 from prism.exact.elements import write_floats, write_sums
 from prism.exact.environment import DefaultEnvironment
 from prism.exact.formats import DTYPES, Array, Format, value_bytes
@@ -22,6 +23,7 @@ from prism.exact.rounding import bits_of, round_into
 
 BLOCK_LANES = 16384  # the float64 planes of one block stay in the second-level cache
 _LIMB_LANES = 4096
+_WORTH_PAIRING = 4096
 _FP16, _BF16, _INT8 = DTYPES[Format.FP16], DTYPES[Format.BF16], DTYPES[Format.INT8]
 
 
@@ -51,17 +53,45 @@ class Sum:
                     block = slice(start, start + BLOCK_LANES)
                     round_into(out[block], Sum([t[block] for t in self.terms]).to_odd_floats())
                 return out
-            for block, terms, lower, upper in self._bounded_blocks():
-                result = out[block]
-                round_into(result, upper)
-                if lower is not None:
-                    other = np.empty_like(result)
-                    round_into(other, lower)
-                    unsure = np.flatnonzero(bits_of(other) != bits_of(result))
-                    for lanes, exact in _through_limbs(terms, lower, upper, unsure):
-                        round_into(other[: len(lanes)], exact.to_odd_floats())
-                        result[lanes] = other[: len(lanes)]
+            all_bfloat = all([getattr(term, "dtype", None) is _BF16 for term in (out, *self.terms)])
+            if all_bfloat and self.lanes >= _WORTH_PAIRING and environment.CAN_ROUND_UP:
+                self._round_pairs(out)
+            else:
+                self._round_blocks(out)
         return out
+
+    def _round_blocks(self, out: Array) -> None:
+        unsure = []
+        for block, _, lower, upper in self._bounded_blocks():
+            result = out[block]
+            round_into(result, upper)
+            if lower is not None:
+                other = np.empty_like(result)
+                round_into(other, lower)
+                [lanes] = (bits_of(other) != bits_of(result)).nonzero()
+                if len(lanes):
+                    unsure.append(lanes[lower[lanes] < upper[lanes]] + block.start)
+        # The limbs have a high fixed cost, so the few lanes of many blocks go together.
+        for lanes, exact in _limb_sums(self.terms, np.concatenate(unsure)) if unsure else ():
+            rounded = np.empty(len(lanes), out.dtype)
+            round_into(rounded, exact.to_odd_floats())
+            out[lanes] = rounded
+
+    def _round_pairs(self, out: Array) -> None:
+        unsettled, start, even = [], 0, self.lanes & ~1
+        while start < even:
+            end = min(start + 2 * BLOCK_LANES, even)
+            planes = [plane.view(np.float32)[: end - start] for plane in _scratch.planes[:3]]
+            terms = [np.ascontiguousarray(term[start:end]) for term in self.terms]
+            unsettled.append(sum_pairs(terms, out[start:end], planes) + start)
+            start = end
+            if len(unsettled[-1]) > BLOCK_LANES // 2:  # the data is too wide for float32
+                break
+        if len(lanes := np.concatenate(unsettled)):
+            rounded = np.empty(len(lanes), _BF16)
+            Sum([term[lanes] for term in self.terms])._round_blocks(rounded)
+            out[lanes] = rounded
+        Sum([term[start:] for term in self.terms])._round_blocks(out[start:])
 
     def to_odd_floats(self) -> Array:
         """The sum as float64: exact where that is possible, and otherwise rounded to odd."""
@@ -69,8 +99,9 @@ class Sum:
         with DefaultEnvironment():
             for block, terms, lower, upper in self._bounded_blocks():
                 out[block] = upper
-                for lanes, exact in _through_limbs(terms, lower, upper):
-                    out[block][lanes] = exact.to_odd_floats()
+                if lower is not None:
+                    for lanes, exact in _limb_sums(terms, np.flatnonzero(lower < upper)):
+                        out[block][lanes] = exact.to_odd_floats()
         return out
 
     def to_elements(self, bits: int, out: Array | None = None) -> Array:
@@ -158,16 +189,6 @@ def _as_floats(exact: Kulisch) -> list[Array] | None:
     # Negating twice turns an empty limb into -0, which leaves the sign of a zero sum alone.
     floats = [-limb * -limb_unit(index) for index, limb in enumerate(exact.limbs, exact.low)]
     return [exact.special, *reversed(floats)]
-
-
-def _through_limbs(
-    terms: Sequence[Values], lower: Array | None, upper: Array, among: Array | None = None
-) -> Iterator[tuple[Array, Kulisch]]:
-    """The lanes whose bounds differ, of all or of those given, with their exact sums."""
-    if lower is None:
-        return
-    lanes = np.flatnonzero(lower < upper) if among is None else among[lower[among] < upper[among]]
-    yield from _limb_sums(terms, lanes)
 
 
 def _limb_sums(terms: Sequence[Values], lanes: Array) -> Iterator[tuple[Array, Kulisch]]:

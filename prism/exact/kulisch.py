@@ -230,6 +230,7 @@ def _deposit(terms: Array) -> Kulisch:
     high = (math.frexp(peak)[1] - 1 - UNIT_EXPONENT) // LIMB_BITS + 1 if peak else 0
     limbs = np.empty((high, terms.shape[1]), np.int64)
     peeled = np.empty_like(terms)
+    terms += 0.0  # leaves no -0, so that all is peeled off when all bits are zero
     low = high
     while peak:
         low -= 1
@@ -241,8 +242,10 @@ def _deposit(terms: Array) -> Kulisch:
         np.subtract(digits[0] if len(terms) == 1 else digits.sum(axis=0), offset, out=limbs[low])
         peeled -= anchor
         terms -= peeled
-        peak = bool(terms.view(np.uint64).max() and _peak(terms))
-    return Kulisch(limbs[low:], low, special)
+        peak = terms.view(np.uint64).max()
+    while low < high and not limbs[high - 1].any():  # the large terms have cancelled
+        high -= 1
+    return Kulisch(limbs[low:high], low, special)
 
 
 def _peak(values: Array) -> float:

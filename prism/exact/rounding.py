@@ -14,6 +14,7 @@ from prism.exact.formats import DTYPES, NATIVE_FORMATS, Array, Format
 _FP32, _BF16, _INT8 = DTYPES[Format.FP32], DTYPES[Format.BF16], DTYPES[Format.INT8]
 _BELOW_FP32 = (1 << 29) - 1  # the float64 significand bits that float32 lacks
 CANONICAL_NAN = {DTYPES[Format.FP16]: 0x7E00, _BF16: 0x7FC0, _FP32: 0x7FC0_0000}
+_ONE, _HALF, _BELOW_TIE = (np.array(number, np.uint32) for number in (1, 16, 0x7FFF))
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
@@ -25,13 +26,9 @@ def round_into(out: Array, values: Array) -> None:
     """Rounds to nearest, ties to even, with canonical NaNs. INT8 must need no rounding."""
     if out.dtype == _BF16:
         values = _to_odd_float32(values)
-        bits = values.view(np.uint32)
-        rounded = bits >> 16
-        rounded &= 1
-        rounded += bits
-        rounded += 0x7FFF
-        rounded >>= 16
-        out.view(np.uint16)[...] = rounded
+        bits = values.view(np.uint32).copy()
+        round_to_upper_half(bits, np.empty_like(bits))
+        out.view(np.uint16)[...] = bits >> 16
     else:
         out[...] = values
     if out.dtype == _INT8:
@@ -47,10 +44,16 @@ def round_into(out: Array, values: Array) -> None:
         bits_of(out)[np.isnan(values)] = CANONICAL_NAN[out.dtype]
 
 
+def round_to_upper_half(bits: Array, scratch: Array) -> None:
+    """Leaves the nearest bfloat16 in the upper half of each float32, NaNs apart."""
+    np.right_shift(bits, _HALF, scratch)
+    np.bitwise_and(scratch, _ONE, scratch)
+    np.add(bits, scratch, bits)
+    np.add(bits, _BELOW_TIE, bits)
+
+
 def _to_odd_float32(values: Array) -> Array:
     """Exact for subnormals too, as every sum is a multiple of float32's smallest."""
-    if values.dtype == _FP32:
-        return values
     bits = values.view(np.int64)
     odd = bits & _BELOW_FP32
     odd += _BELOW_FP32

@@ -125,6 +125,18 @@ def test_partials_far_beyond_float64_still_cancel_and_overflow():
     assert to_fractions(total.to_elements(4096)) == [3, 1 - 2**3000, 8]
 
 
+@pytest.mark.parametrize("kind", ["normal", "sparse", "bits"])
+def test_long_bfloat16_sums_at_odd_offsets_and_lengths(kind, monkeypatch):
+    monkeypatch.setattr(accumulator, "BLOCK_LANES", 1024)
+    rng = np.random.default_rng(5)
+    terms = [random_values(rng, ml_dtypes.bfloat16, 6002, kind)[1:] for _ in range(5)]
+    specials = [(np.nan, 1), (np.inf, -np.inf), (np.inf, 1), (3e38, 3e38), (-0.0, -0.0), (1, -1)]
+    for lane, pair in enumerate(specials):
+        for index, term in enumerate(terms):
+            term[lane] = pair[index] if index < 2 else -0.0
+    assert_same_bits(exact_sum(terms), expected_sum(terms))
+
+
 def test_many_terms():
     terms = list(random_values(np.random.default_rng(0), np.float32, 3000, "sparse").reshape(-1, 3))
     assert_same_bits(exact_sum(terms), expected_sum(terms))
