@@ -28,7 +28,7 @@ def _sum_block(rows: Array) -> Array:
         low, lost = two_sum(low, error)
         is_unsure |= lost != 0
     # Where nothing was lost, high + low is the exact sum, and adding them is the one rounding.
-    total = np.where(low == 0, high, high + low)
+    total: Array = np.where(low == 0, high, high + low)
     if is_unsure.any():
         unsure = rows[:, is_unsure]
         sums = np.where(np.isfinite(unsure), 0, unsure).sum(axis=0)

@@ -12,15 +12,13 @@ _MOST_NAMED = 8
 
 @cache
 def _torch_kind(kind: type[PrismError]) -> type[PrismError]:
-    if issubclass(kind, dist.DistBackendError):
-        return kind
     members = {"__module__": kind.__module__, "__reduce__": lambda self: (for_torch, self.origin)}
     return type(kind.__name__, (kind, dist.DistBackendError), members)
 
 
 def for_torch(kind: type[PrismError], text: str) -> PrismError:
     """An error of this kind that is also a `torch.distributed.DistBackendError`."""
-    error = _torch_kind(kind)(text)
+    error = _torch_kind(kind)(text)  # type: ignore[arg-type]
     error.origin = kind, text  # type: ignore[attr-defined]
     return error
 

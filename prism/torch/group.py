@@ -52,7 +52,7 @@ class PrismGroup(dist.ProcessGroup):
 
     def __init__(self, options: Any, unused: Any = None) -> None:
         index, size = options.group_rank, options.group_size
-        super().__init__(index, size)  # type: ignore[call-arg]
+        super().__init__(index, size)
         ranks = list(options.global_ranks_in_group or range(size))
         self._index, self._size, self._store = index, size, options.store
         self._name, self._description = options.group_id, ""
@@ -81,7 +81,7 @@ class PrismGroup(dist.ProcessGroup):
 
         def job() -> None:
             self._seat.sum(values, values, timeout)
-            if op is not SUM and op == AVG:
+            if op == AVG:
                 divide(tensor, self._size)
 
         self._counts["exact"] += 1

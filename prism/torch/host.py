@@ -28,9 +28,9 @@ def array_of(tensor: Tensor) -> Array:
     """A flat view of a plain tensor."""
     if tensor.requires_grad:
         tensor = tensor.detach()
-    if tensor.dtype is torch.bfloat16:
-        return tensor.view(torch.int16).numpy().view(_BF16).ravel()
-    return tensor.numpy().ravel()
+    is_bf16 = tensor.dtype is torch.bfloat16
+    array: Array = tensor.view(torch.int16).numpy().view(_BF16) if is_bf16 else tensor.numpy()
+    return array.ravel()
 
 
 def packed(tensors: Sequence[Tensor]) -> Tensor:

@@ -10,7 +10,7 @@ from prism.cluster.access import is_loopback, new_token
 from prism.cluster.communicator import Communicator, connect
 from prism.cluster.launcher import Launcher
 from prism.cluster.spec import DEFAULT_LINK, ClusterSpec
-from prism.errors import InputError, MemberLostError, PrismError
+from prism.errors import InputError, MemberLostError, OperationTimeoutError, PrismError
 from prism.exact import Array, Sum
 from prism.exact.partial import PartialSum
 from prism.links.faults import Faults
@@ -30,6 +30,7 @@ class Seat:
         self._ranks = ranks
         self._launcher: Launcher | None = None
         self._communicator: Communicator | None = None
+        self._lateness: str | None = None
         try:
             self.meeting = meeting = meet(store, ranks, index, timeout, self._open_cluster)
             if meeting.manager:
@@ -56,6 +57,8 @@ class Seat:
     ) -> None:
         """With a `root`, which counts within the group, only that rank gives an `out`."""
         communicator = self._communicator
+        if self._lateness:  # or each queued call would wait a whole timeout of its own
+            raise for_torch(OperationTimeoutError, self._lateness)
         try:
             if communicator is None:
                 _sum_alone(terms, out)
@@ -66,6 +69,8 @@ class Seat:
             else:
                 communicator.reduce(terms, self._ranks[root], None, out, timeout)
         except PrismError as error:
+            if isinstance(error, OperationTimeoutError):
+                self._lateness = str(error)
             text = self._with_owner(str(error)) if isinstance(error, MemberLostError) else error
             raise for_torch(type(error), str(text)) from None
 

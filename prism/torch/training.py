@@ -122,23 +122,24 @@ class _Bucket:
         self.parameters = parameters
         self._sizes = [parameter.numel() for parameter in self.parameters]
         self._length = sum(self._sizes)
+        self._ones = torch.ones(len(parameters), dtype=parameters[0].dtype, device="cpu")
         self._sum = PartialSum()
 
     def empty(self) -> Tensor:
-        length = self._length + len(self._sizes)
-        return torch.empty(length, dtype=self.parameters[0].dtype, device="cpu")
+        return self._ones.new_empty(self._length + len(self._ones))
 
     def add(self) -> None:
-        term = self.empty()
-        pieces, counts = term[: self._length].split(self._sizes), term[self._length :].fill_(1)
-        for index, (parameter, piece) in enumerate(zip(self.parameters, pieces, strict=True)):
+        pieces, counts = [], self._ones.clone()
+        for index, parameter in enumerate(self.parameters):
             if (gradient := parameter.grad) is None:
-                piece.fill_(-0.0)  # which alone leaves every sum as it is
+                # Only -0 leaves every sum as it is.
+                pieces.append(counts.new_full((parameter.numel(),), -0.0))
                 counts[index] = 0
             else:
-                piece.view(gradient.shape).copy_(gradient.detach().to_dense())
+                pieces.append(gradient.to_dense().cpu().reshape(-1))
                 parameter.grad = None
-        self._sum.add(array_of(term), keep=_KEPT_TERMS)
+        with torch.no_grad():
+            self._sum.add(array_of(torch.cat([*pieces, counts])), keep=_KEPT_TERMS)
 
     def take(self) -> PartialSum:
         total, self._sum = self._sum, PartialSum()

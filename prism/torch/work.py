@@ -15,7 +15,7 @@ from torch.futures import Future
 from prism.errors import InputError, OperationTimeoutError
 from prism.torch.errors import for_torch
 
-Job = Callable[[], None]
+Job = Callable[[], object]
 
 
 class Finished(dist.Work):

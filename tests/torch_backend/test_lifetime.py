@@ -60,10 +60,16 @@ def shorten_timeout(rank):
     dist.group.WORLD.set_timeout(timedelta(seconds=3))
 
 
-def test_a_late_rank_is_named():
+def queued_totals(rank):
+    for _ in range(5):
+        dist.all_reduce(torch.ones(1), async_op=True)
+    total(rank)
+
+
+def test_a_late_rank_is_named_within_one_timeout():
     with Job(2) as job:
         job.join().run(shorten_timeout, ranks=[0])
-        for call in (total, barrier):
+        for call in (queued_totals, barrier):
             [(text, seconds)] = job.run(failure, call, ranks=[0])
             assert "timed out" in text and "rank 1" in text and "rank 0" not in text
             assert 3 <= seconds < 10
