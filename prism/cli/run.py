@@ -89,7 +89,8 @@ def run(
         raise InputError("give --tree or --cluster, not both")
     if not inputs:
         needing_input = {"output": output, "pcap": pcap, "tree": tree, "dtype": dtype, "root": root}
-        for name, value in (needing_input | {"cluster": cluster}).items():
+        needing_input |= {"cluster": cluster, "backend": backend, "profile": profile, "cast": cast}
+        for name, value in needing_input.items():
             if value is not None:
                 raise InputError(f"--{name} needs input files, one for each rank")
         _reduce.demonstrate(make_spec, seed or 0)

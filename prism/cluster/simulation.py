@@ -6,6 +6,7 @@ from functools import partial
 from itertools import count
 from typing import Any, BinaryIO, TypeVar
 
+from prism.backends.numpy import NumpyBackend
 from prism.cluster.spec import ClusterSpec, rank_mac
 from prism.cluster.stepping import step, switch_report
 from prism.links.sim import Network
@@ -77,7 +78,10 @@ class Simulation:
         elif name in spec.switches:
             tap = spec.create_tap(name)
             tap.recorders += [self._record] * bool(self._capture)
-            process = Process(spec.create_switch(name), tap, address, name)
+            switch = spec.create_switch(name)
+            # Virtual time stands still while a back end works, so all can take the same steps.
+            switch.fix_step(NumpyBackend.lanes_per_step)
+            process = Process(switch, tap, address, name)
         else:
             number = int(name.removeprefix("rank"))
             process = Process(Rank(number, rank_mac(number)), None, address, (GROUP, number))

@@ -28,7 +28,9 @@ from prism.wire.packing import Packer
 from prism.wire.train import Parcel, Train, values_per_frame, void_cargo
 
 _MOST_PEERS = 4096
-_WORTH_A_STEP = 16384  # lanes; shorter pieces are cheaper to join than to sum one by one
+_WORTH_A_SUM = (
+    16384  # lanes, more than any tile; shorter pieces are cheaper to join than to sum one by one
+)
 
 
 @dataclass
@@ -40,6 +42,7 @@ class Shared:
     allocate: Callable[[int], Array]
     outbox: Outbox
     drops: Counter[str]
+    lanes_per_step: int | None = None  # in place of the back end's own
     counts: Counter[str] = field(default_factory=Counter)
     addresses: dict[bytes, str | None] = field(default_factory=dict)  # of parents, by MAC
     round_trips: dict[bytes, RoundTrip] = field(default_factory=dict)
@@ -210,32 +213,25 @@ class Reduction:
         self.deadline = deadline
 
     def _reduce(self, now: float) -> bool:
-        """Takes one step, and tells whether another could follow at once."""
-        blueprint, inputs, start = self._blueprint, self._inputs, self._reduced
+        """Sums as much as the back end takes at a time, and tells whether more could follow."""
+        blueprint, start = self._blueprint, self._reduced
         length, tile = blueprint.window.length, blueprint.packer.tile
-        covered = min([receiver.watermark for receiver in inputs])
+        covered = min([receiver.watermark for receiver in self._inputs])
         if covered == start or (covered < length and not blueprint.window.reliable):
             return False
-        end = self._step_end(covered)
-        if end > start:
-            if self._context.record.accumulator == Accumulator.FP32_ARRIVAL:
-                inputs = sorted(inputs, key=lambda receiver: receiver.ready[0].arrival)
-                total = Sum([arrival_sum([receiver.take(start, end) for receiver in inputs])])
-            else:
-                total = self._shared.backend.add([receiver.take(start, end) for receiver in inputs])
-            for cargo in blueprint.packer.pack(total, start):
-                for sender in self._outputs:
-                    sender.log.append(cargo)
-            self._reduced = end
-            self._shared.counts["elements"] += end - start
-            if end == length and not self._up:
-                self._imply_progress()
+        end = self._reach(covered)
+        while self._reduced < end:
+            self._sum_up_to(self._next_seam(end))
+        self._shared.counts["elements"] += end - start
+        if end == length and not self._up:
+            self._imply_progress()
         # Less than a tile cannot leave yet. It holds no credit, or a small window would stall.
-        for receiver in inputs:
+        for receiver in self._inputs:
             receiver.release(min(covered, end + tile), now)
         return end > start and (covered - end >= tile or end < covered == length)
 
-    def _step_end(self, covered: int) -> int:
+    def _reach(self, covered: int) -> int:
+        """How far the streams that we feed, and the back end, let us go in this turn."""
         blueprint, start = self._blueprint, self._reduced
         window, tile = blueprint.window, blueprint.packer.tile
         if not window.reliable:
@@ -243,14 +239,33 @@ class Reduction:
         room = window.frames - max([sender.backlog for sender in self._outputs])
         if room <= 0:
             return start
-        lanes = min(room * blueprint.lanes_per_frame, self._shared.backend.lanes_per_step)
+        step = self._shared.lanes_per_step or self._shared.backend.lanes_per_step
+        lanes = min(room * blueprint.lanes_per_frame, step)
         end = min(covered, start + max(lanes, tile))
-        if end - start > _WORTH_A_STEP:
-            # Stopping where a piece ends saves the copy that would join it to the next.
-            seam = min([receiver.ready[0].end for receiver in self._inputs])
-            if seam - start >= max(_WORTH_A_STEP, tile):
-                end = min(end, seam)
         return end if end == window.length else end - end % tile
+
+    def _next_seam(self, end: int) -> int:
+        """Stopping where a piece ends saves the copy that would join it to the next."""
+        start, tile = self._reduced, self._blueprint.packer.tile
+        if end - start <= 2 * _WORTH_A_SUM:
+            return end
+        seam = min([receiver.ready[0].end for receiver in self._inputs])
+        if seam - start < _WORTH_A_SUM:
+            # Join short pieces, but copy little of a long one that follows them.
+            seam = start + 2 * _WORTH_A_SUM
+        return end if seam >= end else seam - seam % tile
+
+    def _sum_up_to(self, end: int) -> None:
+        start, inputs = self._reduced, self._inputs
+        if self._context.record.accumulator == Accumulator.FP32_ARRIVAL:
+            inputs = sorted(inputs, key=lambda receiver: receiver.ready[0].arrival)
+            total = Sum([arrival_sum([receiver.take(start, end) for receiver in inputs])])
+        else:
+            total = self._shared.backend.add([receiver.take(start, end) for receiver in inputs])
+        for cargo in self._blueprint.packer.pack(total, start):
+            for sender in self._outputs:
+                sender.log.append(cargo)
+        self._reduced = end
 
     def _pass_results_down(self, results: Receiver, now: float) -> None:
         frames = self._blueprint.window.frames

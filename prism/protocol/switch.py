@@ -67,6 +67,10 @@ class Switch(Machine):
         self._completed_at = self._sweep_at = NEVER
         self._admit = lru_cache(256)(self._judge)
 
+    def fix_step(self, lanes: int) -> None:
+        """Overrides how much the back end takes at a time."""
+        self._shared.lanes_per_step = lanes
+
     def handle(self, message: Message, now: float) -> None:
         if isinstance(message, Parent):
             self._shared.addresses[bytes.fromhex(message.mac)] = message.address

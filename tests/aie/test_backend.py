@@ -77,8 +77,8 @@ def test_result_frames_are_those_of_numpy(tmp_path, monkeypatch, lanes, dtype, o
     for merge_seed in ("", "1", "2"):
         monkeypatch.setenv(aie.MERGE_SEED_VARIABLE, merge_seed)
         frames = result_frames(tmp_path / "aie.pcap", "aie", arrays, dtype, **options)
-        # Shorter steps interleave the recipients differently, and other frames are lost and resent.
-        arrange = set if "faults" in options else sorted if lanes > 8192 else list
+        # It has fewer capability pages, so the same seed loses other frames.
+        arrange = set if "faults" in options else list
         assert arrange(frames) == arrange(expected)
 
 
