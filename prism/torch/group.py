@@ -50,6 +50,8 @@ def _between_two(method: str) -> Callable[..., dist.Work]:
 class PrismGroup(dist.ProcessGroup):
     """What `init_process_group("prism")` and `new_group` make."""
 
+    supports_coalescing = supports_splitting = False
+
     def __init__(self, options: Any, unused: Any = None) -> None:
         index, size = options.group_rank, options.group_size
         super().__init__(index, size)
@@ -145,6 +147,7 @@ class PrismGroup(dist.ProcessGroup):
     barrier = _delegated("barrier")
     broadcast = _delegated("broadcast")
     gather = _delegated("gather")
+    gather_single = gather_into_tensor = _delegated("gather_single")  # from torch 2.14 on
     scatter = _delegated("scatter")
     send = _between_two("send")
     recv = _between_two("recv")
@@ -164,6 +167,10 @@ class PrismGroup(dist.ProcessGroup):
 
     def setGroupDesc(self, description: str) -> None:
         self._description = description
+
+    def _get_backend(self, device: Any) -> "PrismGroup":
+        """Torch asks this object what it supports."""
+        return self
 
     def get_group_store(self) -> Any:
         return self._store

@@ -191,9 +191,9 @@ def check_refusals(rank):
     ]:
         with pytest.raises(prism.InputError, match=words):
             call()
-    # A caller in C++ goes past the Python method, and must find no inexact back end there.
+    # A caller in C++ may go past the Python methods, and must find no inexact back end there.
     with pytest.raises(RuntimeError, match="No backend"):
-        dist.ProcessGroup.reduce(dist.group.WORLD, x, 0)
+        dist.ProcessGroup._get_backend(dist.group.WORLD, x.device)
     assert counted(before) == {}
 
 
