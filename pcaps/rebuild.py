@@ -28,7 +28,7 @@ SIMULATED: dict[str, tuple[list[Format], int, dict[str, Any], dict[str, Any]]] =
     "auto": ([Format.BF16, Format.FP32], 200, {}, {"dtype": "auto", "root": 0}),
     "tree": ([Format.FP32] * 4, 100, {"tree": "2x2"}, {}),
     "arrival": ([Format.FP32] * 4, 200, {}, {"accumulator": "fp32_arrival"}),
-    "loss": ([Format.FP32] * 2, 1500, {"mtu": 576, "faults": LOSSY}, {}),
+    "loss": ([Format.FP32] * 2, 1500, {"mtu": 576, "faults": LOSSY, "window_frames": 4}, {}),
     "u280": ([Format.FP32] * 2, 800, {"profile": "u280"}, {"root": 1}),
     "fabric": ([Format.FP32] * 4, 64, {"backend": "fabric"}, {}),
     "aie": ([Format.BF16] * 4, 64, {"backend": "aie"}, {}),

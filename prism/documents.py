@@ -28,6 +28,11 @@ _INTEGER = re.compile(rf"[-+]?{_DIGITS}")
 _PREFIXED = re.compile(r"[-+]?0(?:[xX](?:_?[0-9a-fA-F]){1,1100}|o[0-7]{1,99}|b[01]{1,99})")
 _FLOAT = re.compile(rf"[-+]?(?:{_DIGITS}\.?|(?:{_DIGITS})?\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _SPECIAL = re.compile(r"[-+]?\.(?:inf|nan)", re.I)
+_HINTS = (
+    (r"^ *\t", "indent with spaces, not tabs"),
+    ("\xa0", "replace the no-break space with a plain one"),
+    (r"^ *```", "remove the Markdown fence"),
+)
 
 Model = TypeVar("Model", bound=BaseModel)
 Place = Sequence[str | int]  # keys and indices from the top of the document
@@ -87,11 +92,8 @@ def parse_document(text: str, model: type[Model], name: str) -> Document[Model]:
     except yaml.MarkedYAMLError as error:
         marks = [mark.line for mark in (error.problem_mark, error.context_mark) if mark]
         lines = text.split("\n")
-        hint = (
-            "; indent with spaces, not tabs"
-            if re.match(r" *\t", "".join(lines[marks[0] :][:1]))
-            else ""
-        )
+        nearby = "\n".join(lines[max(0, min(marks) - 1) : max(marks) + 1])
+        hint = next((f"; {hint}" for sign, hint in _HINTS if re.search(sign, nearby, re.M)), "")
         since = f" ({error.context} from line {marks[-1] + 1})" if len(set(marks)) > 1 else ""
         raise InputError(f"{name}, line {marks[0] + 1}: {error.problem}{since}{hint}") from None
     except yaml.reader.ReaderError as error:

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from enum import IntEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -19,10 +20,19 @@ from prism.capture.operations import context_in, is_foreign
 from prism.capture.reader import Capture, Frame
 from prism.capture.runs import Assumptions, likely_width
 from prism.errors import FrameError
-from prism.exact.formats import KULISCH_BITS, Accumulator, Format, minimum_bits
+from prism.exact.formats import KULISCH_BITS, Accumulator, Array, Format, minimum_bits
 from prism.wire import codes
+from prism.wire.batch import find_trains
 from prism.wire.codes import MTUS, Command, Opcode
-from prism.wire.frames import LARGEST_MTU, ControlFrame, ProgressFrame, decode, read_stream_header
+from prism.wire.frames import (
+    LARGEST_MTU,
+    ControlFrame,
+    ProgressFrame,
+    check_mtu,
+    decode,
+    read_stream_header,
+    read_values,
+)
 from prism.wire.layout import KEY, PREFIX, Key
 from prism.wire.train import Train
 
@@ -67,7 +77,10 @@ def decoded_frames(
     staged: OrderedDict[bytes, Assumptions] = OrderedDict()
     for batch in capture.batches():
         chosen = []
-        for frame in batch:
+        parcels = find_trains(batch.buffer, batch.offsets, batch.lengths, batch.origins)
+        trains = {int(at[0]): (at, each) for at, each in parcels if isinstance(each, Train)}
+        valid: dict[int, Train] = {}
+        for index, frame in enumerate(batch):
             data = frame.data
             opcode, key = PREFIX.unpack_from(data)[-2:] if len(data) >= PREFIX.size else (0, b"")
             wanted = not classes or opcode in classes
@@ -75,9 +88,13 @@ def decoded_frames(
             if not (wanted or opcode == Opcode.CONTROL) or (key not in staged and is_foreign(data)):
                 continue
             bits, mtu = staged.get(key, assumed)
-            if opcode in _STREAMS:
-                bits = bits or likely_width(data)
-            content = _content(frame, mtu if opcode in _STREAMS else assumed.mtu, bits)
+            if opcode not in _STREAMS:
+                mtu = assumed.mtu
+            elif not bits:
+                bits = likely_width(data)
+            elif index in trains:
+                valid.update(_frames_if_valid(*trains[index], mtu, bits))
+            content = valid.pop(index, None) or _content(frame, mtu, bits)
             if (
                 isinstance(content, ControlFrame)
                 and content.header.control_command == Command.STAGE
@@ -93,6 +110,16 @@ def decoded_frames(
                     Decoded(frame, seconds, opcode, key, content, bits or minimum_bits(2))
                 )
         yield chosen
+
+
+def _frames_if_valid(
+    indices: Array, train: Train, mtu: int | None, bits: int
+) -> Iterator[tuple[int, Train]]:
+    """A train is checked far sooner as a whole than frame by frame."""
+    with suppress(FrameError):
+        check_mtu(train.stride, mtu or LARGEST_MTU)
+        read_values(train.cargo, bits)
+        yield from ((index, train.cut(at, at + 1)) for at, index in enumerate(indices.tolist()))
 
 
 def _content(
@@ -134,7 +161,7 @@ def _stream_text(train: Train, bits: int) -> str:
     for format, count, payload in groups_of(cargo, bits):
         formats[_NAMES["format"][format]] = None
         if shown := min(count, _VALUES_IN_A_LINE - len(numbers)):
-            numbers += number_texts(format, shown, payload[: len(payload) // count * shown])
+            numbers += number_texts(format, shown, payload[: len(payload) // count * shown], True)
     more = ", ..." * (cargo.count > len(numbers))
     return f"{text}{' LAST' * cargo.last} {'+'.join(formats)} [{', '.join(numbers)}{more}]"
 

@@ -1,5 +1,6 @@
 """Keys, addresses and values as people read and type them."""
 
+import math
 import re
 from collections.abc import Iterator
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from prism.errors import InputError
 from prism.exact.arrays import element_value
-from prism.exact.formats import DTYPES, Array, Format
+from prism.exact.formats import DTYPES, UNIT_EXPONENT, Array, Format
 from prism.wire.frames import walk_groups
 from prism.wire.layout import KEY
 from prism.wire.train import MIXED, Cargo
@@ -58,14 +59,27 @@ def bits_texts(format: int, count: int, payload: Array) -> list[str]:
     return ordered.tobytes().hex(" ", rows.shape[1]).split()
 
 
-def number_texts(format: int, count: int, payload: Array) -> list[str]:
+def number_texts(format: int, count: int, payload: Array, brief: bool = False) -> list[str]:
+    """Exact values, but for brief Kulisch ones: those that need rounding start with `~`."""
     if format != Format.KULISCH:
         values = payload.view(DTYPES[format])
-        with np.errstate(invalid="ignore"):
-            return list(map(str, values.astype(np.float32) if values.itemsize == 2 else values))
+        if values.itemsize == 2:
+            with np.errstate(invalid="ignore"):
+                values = values.astype(np.float32)
+        return list(map(str, values))
+    data, size = payload.tobytes(), len(payload) // count
+    return [_element_text(data[at : at + size], brief) for at in range(0, len(data), size)]
+
+
+def _element_text(element: bytes, brief: bool) -> str:
+    units = int.from_bytes(element[1:], "little", signed=True)
+    if units and units.bit_length() < 1024:
+        is_exact = float(units) == units
+        if is_exact or brief:
+            return f"{'' if is_exact else '~'}{math.ldexp(units, UNIT_EXPONENT)}"
     from prism.wire.fields import number_text  # loads Scapy
 
-    return [number_text(element_value(row.tobytes())) for row in payload.reshape(count, -1)]
+    return number_text(element_value(element))
 
 
 def value_text(format: int, payload: Array) -> tuple[str, str]:

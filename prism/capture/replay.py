@@ -6,8 +6,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from socket import gethostbyname
 from typing import NamedTuple
@@ -106,12 +107,12 @@ class Replay:
                 self.findings.add(None, UNCHECKED, "the capture has no PRISM frames to send")
                 return
             session = self._connect(survey, stack)
-            passes = 0
-            while passes < options.loops or not options.loops:
-                if not (yield from self._replay_once(path, survey, session)):
-                    break
-                passes += 1
-                session.rewriter.job_offset += 1
+            # Ctrl-C is how a replay that loops for ever is meant to end.
+            with suppress(*[KeyboardInterrupt] * (not options.loops)):
+                for _ in range(options.loops) if options.loops else count():
+                    if not (yield from self._replay_once(path, survey, session)):
+                        break
+                    session.rewriter.job_offset += 1
             if session.loose_sent:
                 session.pause(time.monotonic() + _LAST_ANSWERS)
             self.frames_sent, self.sent_blindly = session.bench.frames_sent, session.loose_sent

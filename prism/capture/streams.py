@@ -109,7 +109,7 @@ class StreamReader:
             elif cargo.first > self.reach:
                 self.gap = self.gap or (self.reach, cargo.first)
             if self.watch is not None:
-                marks = np.asarray(run.marks)
+                marks = np.array(run.marks)  # a view would keep the values alive
                 self.watch += [(marks[:known], True), (marks[known:], False)]
             if cargo.end <= self.reach:
                 continue

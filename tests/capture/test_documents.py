@@ -59,6 +59,8 @@ BOMB = "anything:\n- &a0 [1, 1]\n" + "".join(f"- &a{n + 1} [*a{n}, *a{n}]\n" for
         ("ports:\n- mtu: 1\n- up: yes", r"line 3: ports\[1\]: mtu is missing"),
         ("ports:\n- mtu: 1\n  macc: x", "line 3: .*macc: unknown key; did you mean mac"),
         ("ports:\n\t- 1", "line 2: .*not tabs"),
+        ("name:\xa0a\nports: 1", "line 2: .*no-break space"),
+        ("```yaml\nname: a\n```", "line 1: .*Markdown fence"),
         ("name: [a\nports: 1", "line 2: .* from line 1"),
         ("name: a\n---\nname: b", "line 3: a second document"),
         ("name: a\nports: \x07", "line 2: .*control characters"),
