@@ -108,6 +108,14 @@ class Communicator:
         request = Request(self.ranks).of_terms(terms, dtype, out, timeout, options)
         return cast(Array, self._run(request))
 
+    def allreduce_through(
+        self, x: Array, store: Callable[[Array, Any], None], timeout: float | None = None
+    ) -> None:
+        """In place, where `store(place, values)` writes each piece while it is still in cache."""
+        request = Request(self.ranks).of_array(x, None, None, x, timeout, {})
+        request.call.store = store
+        self._run(request)
+
     def seal(self) -> None:
         """Declares that no member will come back: once one is gone, later calls fail at once."""
         self._member.machine.is_sealed = True

@@ -34,6 +34,7 @@ class Call:
     out: Array | None = None  # flat, for a native result
     timeout: float | None = None
     in_place: bool = False  # `out` is the term itself
+    store: Callable[[Array, Values], None] | None = None  # in place of copying a piece to `out`
     number: int = 0
     started: float = 0.0
     ended: bool = False
@@ -119,7 +120,9 @@ class Transfer:
         while ready:
             first, end, _, _, values, _ = ready.popleft()
             place = call.out[ticket.first + first : ticket.first + end]
-            if ticket.output in DTYPES:
+            if call.store:
+                call.store(place, values)
+            elif ticket.output in DTYPES:
                 place[...] = values
             else:
                 Sum([values]).to_elements(ticket.kulisch_bits, place)
