@@ -9,9 +9,11 @@ import multiprocessing.util
 import os
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -19,7 +21,7 @@ from prism.errors import InputError
 from prism.exact.partial import PartialSum
 from prism.torch.errors import for_torch
 from prism.torch.gloo import Delegated, Gloo
-from prism.torch.host import EXACT_TYPES, array_of, divide, is_plain
+from prism.torch.host import EXACT_TYPES, array_of, is_plain
 from prism.torch.sums import AVG, SUM, Reduction, Share, is_double, is_sum
 from prism.torch.switches import Seat
 from prism.torch.work import Worker
@@ -75,17 +77,17 @@ class PrismGroup(dist.ProcessGroup):
     def allreduce(self, tensors: Any, opts: Any = None, *rest: Any, **named: Any) -> dist.Work:
         if type(opts) is not dist.AllreduceOptions:
             tensors, opts = _listed(tensors), _options(dist.AllreduceOptions, opts, *rest, **named)
+        # The usual calls take a short way, since microseconds count in a small allreduce.
         tensor, op = tensors[0], opts.reduceOp.op
-        is_usual = tensor.dtype in EXACT_TYPES and op in (SUM, AVG) and is_plain(tensor)
-        if not is_usual or len(tensors) != 1:
+        is_summed = op == SUM and tensor.dtype in EXACT_TYPES
+        is_usual = is_summed or (op == AVG and tensor.dtype is torch.float32)
+        if not (is_usual and len(tensors) == 1 and is_plain(tensor)):
             return self._reduce("allreduce", [tensors], opts, _only(tensors), [Share(tensor, 0)])
         values, timeout = array_of(tensor), self._timeout_of(opts)
-
-        def job() -> None:
-            self._seat.sum(values, values, timeout)
-            if op == AVG:
-                divide(tensor, self._size)
-
+        if is_summed:
+            job = partial(self._seat.sum, values, values, timeout)
+        else:
+            job = partial(self._seat.average_float32, values, timeout)
         self._counts["exact"] += 1
         return self._worker.run(job, tensors, opts.asyncOp)
 

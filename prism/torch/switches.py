@@ -1,9 +1,10 @@
 """A group's seats in a cluster: the one that PRISM_MANAGER names, or one that it starts."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch.distributed as dist
 
 from prism.cluster.access import is_loopback, new_token
@@ -12,6 +13,7 @@ from prism.cluster.launcher import Launcher
 from prism.cluster.spec import DEFAULT_LINK, ClusterSpec
 from prism.errors import InputError, MemberLostError, OperationTimeoutError, PrismError
 from prism.exact import Array, Sum
+from prism.exact.environment import DefaultEnvironment
 from prism.exact.partial import PartialSum
 from prism.links.faults import Faults
 from prism.protocol.tree import Node, parse_tree
@@ -57,22 +59,21 @@ class Seat:
     ) -> None:
         """With a `root`, which counts within the group, only that rank gives an `out`."""
         communicator = self._communicator
-        if self._lateness:  # or each queued call would wait a whole timeout of its own
-            raise for_torch(OperationTimeoutError, self._lateness)
-        try:
-            if communicator is None:
-                _sum_alone(terms, out)
-            elif isinstance(terms, PartialSum):
-                communicator.allreduce_terms(terms, None, out, timeout)
-            elif root is None:
-                communicator.allreduce(terms, None, out, timeout)
-            else:
-                communicator.reduce(terms, self._ranks[root], None, out, timeout)
-        except PrismError as error:
-            if isinstance(error, OperationTimeoutError):
-                self._lateness = str(error)
-            text = self._with_owner(str(error)) if isinstance(error, MemberLostError) else error
-            raise for_torch(type(error), str(text)) from None
+        if communicator is None:
+            _sum_alone(terms, out)
+        elif isinstance(terms, PartialSum):
+            self._call(communicator.allreduce_terms, terms, None, out, timeout)
+        elif root is None:
+            self._call(communicator.allreduce, terms, None, out, timeout)
+        else:
+            self._call(communicator.reduce, terms, self._ranks[root], None, out, timeout)
+
+    def average_float32(self, values: Array, timeout: float) -> None:
+        """In place, and dividing each piece as it comes in, which saves a pass over memory."""
+        if self._communicator is None:
+            _sum_alone(values, values)
+        else:
+            self._call(self._communicator.allreduce_through, values, self._divide, timeout)
 
     def close(self) -> None:
         if self._communicator:
@@ -81,6 +82,21 @@ class Seat:
             self._launcher = None
             launcher.settle()  # the last result may still be on its way to the others
             launcher.stop()
+
+    def _divide(self, place: Array, sums: Array) -> None:
+        with DefaultEnvironment():
+            np.divide(sums, np.float32(len(self._ranks)), place)
+
+    def _call(self, method: Callable[..., object], *arguments: object) -> None:
+        if self._lateness:  # or each queued call would wait a whole timeout of its own
+            raise for_torch(OperationTimeoutError, self._lateness)
+        try:
+            method(*arguments)
+        except PrismError as error:
+            if isinstance(error, OperationTimeoutError):
+                self._lateness = str(error)
+            text = self._with_owner(str(error)) if isinstance(error, MemberLostError) else error
+            raise for_torch(type(error), str(text)) from None
 
     def _with_owner(self, loss: str) -> str:
         if self.meeting.token and not loss.startswith("rank"):
