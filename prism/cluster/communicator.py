@@ -116,6 +116,11 @@ class Communicator:
         request.call.store = store
         self._run(request)
 
+    def allocate(self, size: int) -> Array:
+        """Bytes that the link sends with no copy, if it can. They come out of its own supply."""
+        with self._lock:
+            return self._member.link.allocate(size)
+
     def seal(self) -> None:
         """Declares that no member will come back: once one is gone, later calls fail at once."""
         self._member.machine.is_sealed = True
