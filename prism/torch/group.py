@@ -139,6 +139,15 @@ class PrismGroup(dist.ProcessGroup):
         self._counts["exact"] += 1
         self._worker.run(lambda: self._seat.sum(terms, array_of(out), self._timeout), [out], False)
 
+    def adopt(self, buffer: Tensor) -> None:
+        """Moves a buffer that will be summed again and again to where the switch can read it."""
+        storage = buffer.untyped_storage()
+        # NumPy views pin a storage, ours included, so this happens once and leaves none dangling.
+        if not (buffer.is_cpu and buffer.dtype in EXACT_TYPES and storage.resizable()):
+            return
+        if (memory := self._seat.lend(storage.nbytes())) is not None:
+            storage._swap_data_ptr_(torch.from_numpy(memory).untyped_storage().copy_(storage))
+
     all_gather_single = _allgather_base = _delegated("all_gather_single")
     all_gather_single_coalesced = _delegated("all_gather_single_coalesced")
     allgather_into_tensor_coalesced = all_gather_single_coalesced

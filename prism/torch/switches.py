@@ -15,6 +15,7 @@ from prism.errors import InputError, MemberLostError, OperationTimeoutError, Pri
 from prism.exact import Array, Sum
 from prism.exact.environment import DefaultEnvironment
 from prism.exact.partial import PartialSum
+from prism.links.arena import ARENA_BYTES
 from prism.links.faults import Faults
 from prism.protocol.tree import Node, parse_tree
 from prism.torch.errors import for_torch
@@ -23,6 +24,9 @@ from prism.torch.rendezvous import meet
 # One level is by far the fastest, as sums travel between switches at nine times the size. This
 # many children still fit one STAGE frame on a 1500-byte path.
 _MOST_CHILDREN = 24
+# The link rounds each loan up to a power of two, and needs the rest of its memory itself.
+_LENDABLE_BYTES = ARENA_BYTES // 4
+_LOANS = range(1 << 18, _LENDABLE_BYTES // 4)
 
 
 class Seat:
@@ -33,6 +37,7 @@ class Seat:
         self._launcher: Launcher | None = None
         self._communicator: Communicator | None = None
         self._lateness: str | None = None
+        self._lent_bytes = 0
         try:
             self.meeting = meeting = meet(store, ranks, index, timeout, self._open_cluster)
             if meeting.manager:
@@ -74,6 +79,14 @@ class Seat:
             _sum_alone(values, values)
         else:
             self._call(self._communicator.allreduce_through, values, self._divide, timeout)
+
+    def lend(self, size: int) -> Array | None:
+        """Memory that the group's own switch reads with no copy, if that is worth having."""
+        is_spare = size in _LOANS and self._lent_bytes + size <= _LENDABLE_BYTES
+        if not (is_spare and self._communicator and self.meeting.token):
+            return None
+        self._lent_bytes += size
+        return self._communicator.allocate(size)
 
     def close(self) -> None:
         if self._communicator:

@@ -31,8 +31,9 @@ def allreduce_hook(
     options.reduceOp = dist.ReduceOp(dist.ReduceOp.AVG)
     # After the last bucket there is nothing left to overlap with.
     options.asyncOp = not bucket.is_last()
-    work = prism_group(group, "allreduce_hook").allreduce([bucket.buffer()], options)
-    return work.get_future().then(_first)
+    ours, buffer = prism_group(group, "allreduce_hook"), bucket.buffer()
+    ours.adopt(buffer)
+    return ours.allreduce([buffer], options).get_future().then(_first)
 
 
 def _first(future: torch.futures.Future[list[Tensor]]) -> Tensor:

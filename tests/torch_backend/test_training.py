@@ -1,4 +1,5 @@
 import copy
+from pathlib import Path
 
 import pytest
 
@@ -52,6 +53,28 @@ def check_ddp(rank, options):
 )
 def test_the_hook_sums_and_then_divides(three, options):
     three.run(check_ddp, options)
+
+
+def check_large_buckets(rank):
+    model = nn.Module()
+    model.weights = weights = nn.ParameterList([torch.zeros(100_000) for _ in range(3)])
+    model.forward = lambda factor: sum((each * factor).sum() for each in weights)
+    ddp = DDP(model, bucket_cap_mb=0.3, gradient_as_bucket_view=True)
+    ddp.register_comm_hook(None, prism.torch.allreduce_hook)
+    ramp, places = torch.arange(100_000.0), []
+    for step in range(4):
+        ddp.zero_grad(set_to_none=False)
+        ddp(ramp * (rank + step)).backward()
+        assert all(torch.equal(each.grad, ramp * (1 + step)) for each in weights)
+        places.append(weights[0].grad.data_ptr())
+    assert places[1] == places[2] == places[3]
+    maps = [line.split() for line in Path("/proc/self/maps").read_text().splitlines()]
+    shared = [[int(edge, 16) for edge in row[0].split("-")] for row in maps if row[1] == "rw-s"]
+    assert any(start <= places[3] < end for start, end in shared)
+
+
+def test_the_hook_moves_large_buckets_into_shared_memory(three):
+    three.run(check_large_buckets)
 
 
 def check_plain_ddp(rank):
