@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Every member is a process, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench pcaps
 
 demo: $(VENV)/.has-plot
 	$(BIN)/prism run
@@ -18,9 +18,13 @@ lint: $(VENV)/.has-lint $(VENV)/.has-test $(VENV)/.has-torch
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.has-torch
-	$(BIN)/python -m benchmarks.exact_sum
-	$(BIN)/python -m benchmarks.allreduce
+BENCHMARKS ?= exact_sum allreduce scaling ddp services verify dissector fabric aie
+
+bench: $(VENV)/.has-bench
+	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
+
+pcaps: $(VENV)/.has-plot
+	$(BIN)/python pcaps/rebuild.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
