@@ -20,12 +20,17 @@ from prism.links import ethernet_socket as kernel
 from prism.links.ethernet_interfaces import Interface, choose_ports, interfaces
 from prism.protocol.machine import Hop, Outbox
 from prism.wire.batch import find_trains
-from prism.wire.codes import ETHERNET_HEADER_BYTES, MTUS
+from prism.wire.codes import ETHERNET_HEADER_BYTES, MTUS, Opcode
+from prism.wire.layout import STREAM, STREAM_DTYPE
 from prism.wire.train import VALUES_OFFSET, Train, frame_count, macs_of
 
-_RING_BYTES = 8 << 20
-_BATCH_BYTES = 2 << 20
+_RING_BYTES = 12 << 20  # the windows of four streams, and a little more
+_BATCH_FRAMES = 1024  # fewer than the ring holds at any MTU
 _FEW_FRAMES = 8  # fewer than this are cheaper one by one
+_ENOUGH_FRAMES = 128
+_PAUSE_SECONDS, _MOST_PAUSES = 150e-6, 5
+_OPCODE_AT, _FLAGS_AT = (STREAM_DTYPE.fields[name][1] for name in ("opcode", "flags"))
+_STREAM_OPCODES = int(Opcode.DATA), int(Opcode.RESULT)
 _NEIGHBOURS_SECONDS = 1.0  # a member may come back on another host
 
 
@@ -58,9 +63,8 @@ class EthernetLink(Link):
             except OSError as error:
                 raise LinkError(f"cannot open the ethernet link: {error.strerror}") from None
             self._resources = stack.pop_all()
-        self.buffer_frames = self._ring.slots
-        self.buffer_bytes = self._ring.slots * (max(self.port_mtus) + ETHERNET_HEADER_BYTES)
-        self._batch = min(self._ring.slots, _BATCH_BYTES // max(self.port_mtus))
+        self.buffer_frames = self._ring.slots * 7 // 8  # CONTROL and PROGRESS take slots too
+        self.buffer_bytes = self.buffer_frames * (max(self.port_mtus) + ETHERNET_HEADER_BYTES)
         self._gatherer = kernel.Gatherer(self._socket)
         self._heads = np.empty((kernel.MOST_MESSAGES, VALUES_OFFSET), np.uint8)
         self._neighbour = lru_cache(4096)(self._find_neighbour)
@@ -99,15 +103,13 @@ class EthernetLink(Link):
 
     def receive(self) -> Outbox:
         ring, hops = self._ring, self._hops
-        if ring.has(_FEW_FRAMES):
-            offsets, lengths, origins = ring.peek(self._batch)
+        if (count := self._let_frames_gather()) >= _FEW_FRAMES:
+            offsets, lengths, origins = ring.peek(_BATCH_FRAMES)
             found = find_trains(ring.memory, offsets, lengths, origins)
             ring.release(len(offsets))
             parcels = [(parcel, int(origins[frames[0]])) for frames, parcel in found]
         else:
-            parcels = []
-            while ring.has(1) and len(parcels) < _FEW_FRAMES:
-                parcels.append(ring.pop())
+            parcels = [ring.pop() for _ in range(count)]
         arrivals: Outbox = []
         for parcel, origin in parcels:
             if hop := hops.get(origin) or self._neighbour(macs_of(parcel)[1]):
@@ -131,6 +133,23 @@ class EthernetLink(Link):
                 self._send_train(parcel, port)
             else:
                 self._send_frame(parcel, port)
+
+    def _let_frames_gather(self) -> int:
+        """The kernel wakes us for the first frame of a burst, and a turn costs as much as dozens
+        of frames. So, as a card's interrupts do, we pause while a stream is still pouring in."""
+        ring = self._ring
+        count = ring.waiting(_ENOUGH_FRAMES)
+        for _ in range(_MOST_PAUSES):
+            if count in (0, _ENOUGH_FRAMES):
+                break
+            newest = ring.head(count - 1, STREAM.size)
+            if newest[_OPCODE_AT] not in _STREAM_OPCODES or newest[_FLAGS_AT]:
+                break
+            time.sleep(_PAUSE_SECONDS)
+            before, count = count, ring.waiting(_ENOUGH_FRAMES)
+            if count == before:
+                break
+        return count
 
     def _send_frame(self, frame: bytes, port: Interface) -> None:
         if not kernel.send(self._socket, frame, port.number):

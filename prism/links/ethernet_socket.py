@@ -11,6 +11,7 @@ import mmap
 import socket
 import struct
 import threading
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cache
 
@@ -116,9 +117,19 @@ class Ring:
         # Python has no memory fences, but taking a lock is one.
         self._fence = threading.Lock()
 
-    def has(self, count: int) -> bool:
-        """Whether about this many frames wait."""
-        return bool(self._map[self._start_list[self._next + count - 1]] & _FILLED)
+    def waiting(self, most: int) -> int:
+        """How many frames wait, up to `most`."""
+        memory, starts, first = self._map, self._start_list, self._next
+        for count in (0, 1):
+            if not memory[starts[first + count]] & _FILLED:
+                return count
+        end = first + most
+        return bisect_left(starts, True, first, end, key=lambda at: not memory[at] & _FILLED) - first
+
+    def head(self, index: int, size: int) -> bytes:
+        """The first bytes of a frame that waits."""
+        start = self._start_list[self._next + index] + FRAME_OFFSET
+        return self._map[start : start + size]
 
     def pop(self) -> tuple[bytes, int]:
         """One frame that is known to wait, and its interface."""

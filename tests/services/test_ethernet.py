@@ -55,7 +55,7 @@ def test_trains_are_the_same_frames_on_the_wire_both_ways(pair, format, size, pe
     route = Route(NODE, RANKS[0], 2, bytes(18), 1, 10, 10)
     train = Train(route, 0, Cargo(0, count, per_frame, True, format, payload))
     with closing(open_link("ethernet", "eth0")) as link:
-        for _ in range(60):  # more than once round the ring
+        for _ in range(70):  # more than once round the ring
             link.send([(train, Hop())])
             frames = [wire.recv(10_000) for _ in range(21)]
             assert frames == list(frames_of(train))
@@ -68,12 +68,13 @@ def test_the_kernel_keeps_other_traffic_away_and_overflow_is_counted(pair):
     _, wire = pair
     with closing(open_link("ethernet", "eth0")) as link:
         link.claim(NODE)
-        for _ in range(link.buffer_frames):
+        slots = link._ring.slots
+        for _ in range(slots):
             for other in (b"\x06" + NODE[1:], NODE[:5] + b"\x01", b"\xff" * 6):
                 wire.send(frame(other))
             wire.send(frame(NODE, ethertype=0x88B6))
         assert not select.select([link], [], [], 0)[0]
-        ours = [frame(NODE, number) for number in range(link.buffer_frames + 5)]
+        ours = [frame(NODE, number) for number in range(slots + 5)]
         for each in ours:
             wire.send(each)
         assert received(link, len(ours) - 5) == ours[:-5]

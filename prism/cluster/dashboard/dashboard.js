@@ -2,7 +2,7 @@
 // becomes text nodes. Nothing is animated, since the browser may share its cores with the cluster.
 
 const POLL_MS = 1000;
-const OPERATIONS_SHOWN = 11;
+const OPERATIONS_SHOWN = 13;
 const BOX = { width: 124, height: 44, column: 300, row: 76 };
 
 const byId = (id) => document.getElementById(id);
