@@ -47,6 +47,13 @@ class Context:
     def receive_streams(self) -> int:
         return len(self.children) + bool(self.parent and self.parent.flags)
 
+    @property
+    def window_frames(self) -> int:
+        """Each incoming stream's share of the window, in full frames."""
+        record = self.record
+        frames = record.window_bytes // (record.mtu + codes.ETHERNET_HEADER_BYTES)
+        return min(record.window_intervals, frames) // self.receive_streams
+
     def encode(self) -> bytes:
         """The STAGE body. The record's counts and parent endpoint are taken from the bindings."""
         listed = [binding.local_endpoint for binding in (*self.children, *self.recipients)]
