@@ -29,7 +29,9 @@ class Recording:
         self._size = 0
         self._started = self._fetched = time.time()
         self._ended: float | None = None
-        self._under_way = [key.hex() for key, each in switch.contexts.items() if each.reduction]
+        self._under_way = [
+            key.hex() for key, each in switch.contexts.items() if each.reduction or each.express
+        ]
         tap.recorders.append(self._record)
 
     def fetch(self) -> dict[str, Any]:

@@ -6,6 +6,7 @@ without asking, and `group` for what happens when a member is lost.
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable
+from functools import lru_cache, partial
 
 from prism.errors import (
     FrameError,
@@ -17,10 +18,9 @@ from prism.errors import (
 from prism.exact import Array
 from prism.protocol import messages
 from prism.protocol.machine import NEVER, Hop, Machine
-from prism.protocol.messages import Fail, Message, Ticket
-from prism.protocol.receiver import Receiver
+from prism.protocol.messages import Fail, Message
 from prism.protocol.sender import RoundTrip
-from prism.protocol.transfer import Call, Port, Transfer
+from prism.protocol.transfer import Call, Itinerary, Port, Transfer
 from prism.wire.packing import new_bytes
 from prism.wire.train import Parcel
 
@@ -51,14 +51,15 @@ class Rank(Machine):
         self.on_end: Callable[[Call], None] | None = None  # set only while someone watches
         self._manager_name = manager_name
         self._port = Port(mac, allocate, self.outbox, self.drops, self.counts, RoundTrip())
+        self._itinerary = lru_cache(512)(partial(Itinerary, port=self._port))
         self._resumed = False
         self.is_numbered = False  # for good: the whole group has met, or a call has ended
         self._connected = True
-        self._grants: dict[int, tuple[str, Ticket]] = {}
+        self._grants: dict[int, tuple[str, Itinerary]] = {}
         self._doomed: dict[int, Fail] = {}  # calls that failed before this rank made them
         self._skipped = (0, "")  # the same for all the calls below a number
         self._transfers: dict[bytes, Call] = {}
-        self._finished: OrderedDict[bytes, Receiver] = OrderedDict()
+        self._finished: OrderedDict[bytes, Transfer] = OrderedDict()
         self._reported = 0
         self._report_at = NEVER
         self._progress_at = 0.0
@@ -111,9 +112,10 @@ class Rank(Machine):
         self._connected = True
         match message:
             case messages.Grant(first, keys, ticket):
+                itinerary = self._itinerary(ticket)
                 for number, key in enumerate(keys, first):
                     if number >= self.first_open:
-                        self._grants[number] = key, ticket
+                        self._grants[number] = key, itinerary
                 if (call := self.calls.get(first)) and call.transfer:
                     self._stop(call)  # the next part, or the same one under a new key
             case messages.Left(first, cause):
@@ -154,12 +156,8 @@ class Rank(Machine):
             if transfer := call.transfer:
                 transfer.poll(now)
                 may_start = may_start and transfer.has_sent_all
-                in_flight += transfer.sender.backlog
-                if (
-                    transfer.receiver
-                    and transfer.receiver.complete
-                    and not transfer.ticket.confirmed
-                ):
+                in_flight += transfer.frames_in_flight
+                if transfer.has_result and not transfer.ticket.confirmed:
                     ticket = transfer.ticket
                     call.shape_result(ticket.shape, ticket.output, ticket.kulisch_bits)
                     self._end(call, None)
@@ -175,34 +173,30 @@ class Rank(Machine):
         if call is None or call.transfer is None:
             if key not in self._finished:
                 raise FrameError("V21", "the key names no operation of this rank")
-            self._finished[key].receive(parcel, hop, now, self.outbox)
-            self._finished[key].poll(now, self.outbox)
+            self._finished[key].receive_result(parcel, hop, now)
             return
         transfer = call.transfer
-        before = transfer.receiver and transfer.receiver.watermark
         try:
-            transfer.receive_result(parcel, hop, now)
+            is_new = transfer.receive_result(parcel, hop, now)
         except OperationError as error:
             # The switch tells the manager the cause too, but that may come later or never.
             self.cancel(call, error)
             return
-        if transfer.receiver and transfer.receiver.watermark != before:
+        if is_new:
             self._progress_at = now
-            if transfer.ticket.confirmed and transfer.receiver.complete:
+            if transfer.ticket.confirmed and transfer.has_result:
                 self.messages.append(messages.Received(call.number, key.hex()))
 
     def _receive_progress(self, key: bytes, frame: bytes, hop: Hop, now: float) -> None:
         call = self._transfers.get(key)
         if call is None or call.transfer is None:
             raise FrameError("stale" if key in self._finished else "V21", "no stream has this key")
-        before = call.transfer.sender.acked
-        call.transfer.receive_progress(frame, hop, now)
-        if call.transfer.sender.acked != before:
+        if call.transfer.receive_progress(frame, now):
             self._progress_at = now
 
-    def _grant_for(self, call: Call) -> tuple[str, Ticket] | None:
+    def _grant_for(self, call: Call) -> tuple[str, Itinerary] | None:
         grant = self._grants.get(call.number)
-        return grant if grant and grant[1].signature == call.signature else None
+        return grant if grant and grant[1].ticket.signature == call.signature else None
 
     def _announce(self, call: Call) -> None:
         if not self._resumed:
@@ -224,9 +218,10 @@ class Rank(Machine):
         if transfer := call.transfer:
             call.transfer = None
             del self._transfers[transfer.key]
-            if transfer.receiver and transfer.receiver.complete:
+            transfer.retire()
+            if transfer.has_result:
                 # Its last PROGRESS may be lost, so the switch's repeats must still be answered.
-                self._finished[transfer.key] = transfer.receiver
+                self._finished[transfer.key] = transfer
                 if len(self._finished) > _REMEMBERED_RESULTS:
                     self._finished.popitem(last=False)
 

@@ -75,6 +75,11 @@ class Receiver:
     def complete(self) -> bool:
         return self.watermark == self._window.length
 
+    def assume_complete(self, hop: Hop, frames: int) -> None:
+        """Catches up with a prediction: the whole stream has come, numbered from 0."""
+        self.hop, self._pinned = hop, True
+        self.watermark, self._last_id = self._window.length, frames - 1
+
     def check_hop(self, hop: Hop) -> None:
         if hop != self.hop and (self._pinned or hop.port != self.hop.port):
             raise FrameError("V22", "the frame did not arrive where its binding's frames do")

@@ -20,12 +20,12 @@ from prism.protocol.hardware import OUT_OF_ORDER_FRAMES, RESULT_VALUE_BYTES
 from prism.protocol.machine import NEVER, Hop, Outbox
 from prism.protocol.receiver import Receiver, Window
 from prism.protocol.sender import RoundTrip, Sender
-from prism.wire.codes import ETHERNET_HEADER_BYTES, Opcode
+from prism.wire.codes import Opcode
 from prism.wire.context import Context
 from prism.wire.frames import destination_endpoint, read_progress
 from prism.wire.layout import BindingRecord
 from prism.wire.packing import Packer
-from prism.wire.train import Parcel, Train, values_per_frame, void_cargo
+from prism.wire.train import Cargo, Parcel, Train, values_per_frame, void_cargo
 
 _MOST_PEERS = 4096
 _WORTH_A_SUM = (
@@ -46,6 +46,10 @@ class Shared:
     counts: Counter[str] = field(default_factory=Counter)
     addresses: dict[bytes, str | None] = field(default_factory=dict)  # of parents, by MAC
     round_trips: dict[bytes, RoundTrip] = field(default_factory=dict)
+
+    @property
+    def lanes_in_a_step(self) -> int:
+        return self.lanes_per_step or self.backend.lanes_per_step
 
     def round_trip(self, mac: bytes) -> RoundTrip | None:
         if self.station.profile.hardware:
@@ -70,9 +74,7 @@ class Blueprint:
             self.window = Window(length, mtu, bits, OUT_OF_ORDER_FRAMES, span, reliable=False)
             native_bytes = RESULT_VALUE_BYTES[mtu]
         else:
-            frames = record.window_bytes // (mtu + ETHERNET_HEADER_BYTES)
-            frames = min(record.window_intervals, frames) // context.receive_streams
-            every = profile.answers_every_frame
+            frames, every = context.window_frames, profile.answers_every_frame
             self.window = Window(length, mtu, bits, frames, frames * mtu, True, every)
         policy = record.partial_policy if context.parent else record.output_policy
         self.packer = Packer(
@@ -158,6 +160,17 @@ class Reduction:
             )
         return tuple(rows)
 
+    def assume_summed(
+        self, child: int, hop: Hop, frames: int, unanswered: list[Cargo], sent_at: float
+    ) -> None:
+        """Catches up with `Express`: this child's frames were summed, and the result went out."""
+        sender, source = self._down[child]
+        source.assume_complete(hop, frames)
+        for cargo in unanswered:
+            sender.log.append(cargo)
+        sender.poll(sent_at, [])
+        self._reduced = source.watermark
+
     def receive_stream(self, parcel: Parcel, hop: Hop, now: float) -> None:
         endpoint = destination_endpoint(parcel)
         receiver = self._receivers.get(endpoint)
@@ -239,8 +252,7 @@ class Reduction:
         room = window.frames - max([sender.backlog for sender in self._outputs])
         if room <= 0:
             return start
-        step = self._shared.lanes_per_step or self._shared.backend.lanes_per_step
-        lanes = min(room * blueprint.lanes_per_frame, step)
+        lanes = min(room * blueprint.lanes_per_frame, self._shared.lanes_in_a_step)
         end = min(covered, start + max(lanes, tile))
         return end if end == window.length else end - end % tile
 

@@ -14,6 +14,7 @@ from prism.exact import Array
 from prism.protocol.admission import Station, admit
 from prism.protocol.backend import Backend
 from prism.protocol.bindings import check_control
+from prism.protocol.express import Express, Timetable
 from prism.protocol.machine import NEVER, Hop, Machine
 from prism.protocol.messages import Fault, Inquire, Message, Parent, Testify
 from prism.protocol.reduction import Blueprint, Reduction, Shared
@@ -37,11 +38,14 @@ Generation = tuple[int, int]
 @dataclass(slots=True)
 class _Installed:
     blueprint: Blueprint
+    timetable: Timetable | None
     family: Family
     manager: Hop
     expiry: float
     commit: bytes | None = None  # the COMMIT that made it active; a repeat renews the lease
-    reduction: Reduction | None = None  # made when the first frame comes
+    # Made when the first frame comes. An express gives way to a reduction, never the reverse.
+    express: Express | None = None
+    reduction: Reduction | None = None
     reported: bool = False
 
 
@@ -63,6 +67,7 @@ class Switch(Machine):
         self._generations: OrderedDict[Family, Generation] = OrderedDict()
         self._transactions: OrderedDict[tuple[bytes, int, int], tuple[bytes, int]] = OrderedDict()
         self._busy: dict[bytes, Reduction] = {}
+        self._expresses: dict[bytes, Express] = {}  # those that wait for something
         self._completed: list[bytes] = []
         self._completed_at = self._sweep_at = NEVER
         self._admit = lru_cache(256)(self._judge)
@@ -75,8 +80,8 @@ class Switch(Machine):
         if isinstance(message, Parent):
             self._shared.addresses[bytes.fromhex(message.mac)] = message.address
         elif isinstance(message, Inquire):
-            installed = self.contexts.get(bytes.fromhex(message.key))
-            streams = installed.reduction.streams() if installed and installed.reduction else ()
+            installed = self.contexts.get(key := bytes.fromhex(message.key))
+            streams = self._reduction(key, now).streams() if installed and installed.commit else ()
             self.messages.append(Testify(message.number, streams, 0))
 
     def disconnect(self) -> None:
@@ -87,6 +92,11 @@ class Switch(Machine):
 
     def poll(self, now: float) -> None:
         deadline = NEVER
+        for key, express in list(self._expresses.items()):
+            if now >= express.deadline:
+                self._reduction(key, now)
+            elif express.deadline < deadline:
+                deadline = express.deadline
         for key, reduction in list(self._busy.items()):
             if now >= reduction.deadline:
                 reduction.poll(now)
@@ -109,8 +119,11 @@ class Switch(Machine):
         if error := reduction.error:
             self.messages.append(Fault(key.hex(), type(error).__name__, str(error)))
         elif not installed.blueprint.context.parent and not self.profile.hardware:
-            self._completed.append(key)
-            self._completed_at = min(self._completed_at, now + _COMPLETE_DELAY)
+            self._complete(key, now)
+
+    def _complete(self, key: bytes, now: float) -> None:
+        self._completed.append(key)
+        self._completed_at = min(self._completed_at, now + _COMPLETE_DELAY)
 
     def _send_completes(self) -> None:
         macs = self.station.manager_mac, self.station.mac
@@ -130,28 +143,45 @@ class Switch(Machine):
             del self._transactions[transaction]
         self._sweep_at = now + self.profile.lease / 4 if self.contexts else NEVER
 
-    def _active(self, key: bytes) -> tuple[_Installed, Reduction]:
+    def _active(self, key: bytes) -> _Installed:
         installed = self.contexts.get(key)
         if installed is None or installed.commit is None:
             raise FrameError("V21", "the key names no committed context")
+        return installed
+
+    def _reduction(self, key: bytes, now: float) -> Reduction:
+        """The reduction of an active context, which the next poll will look at."""
+        installed = self.contexts[key]
         if installed.reduction is None:
-            installed.reduction = Reduction(
-                key, installed.blueprint, self._shared, installed.manager
+            express, installed.express = installed.express, None
+            self._expresses.pop(key, None)
+            installed.reduction = (
+                express.unfold(installed.manager)
+                if express
+                else Reduction(key, installed.blueprint, self._shared, installed.manager)
             )
-        return installed, installed.reduction
+        installed.reduction.deadline, self._busy[key] = now, installed.reduction
+        return installed.reduction
 
     def _receive_stream(self, key: bytes, parcel: Parcel, hop: Hop, now: float) -> None:
-        installed, reduction = self._active(key)
-        reduction.receive_stream(parcel, hop, now)
+        installed = self._active(key)
+        if installed.timetable and not (installed.express or installed.reduction):
+            installed.express = Express(key, installed.timetable, self._shared)
+            self._expresses[key] = installed.express
+        if not (installed.express and installed.express.take_data(parcel, hop, now)):
+            self._reduction(key, now).receive_stream(parcel, hop, now)
         installed.expiry = now + self.profile.lease
-        reduction.deadline, self._busy[key] = now, reduction
 
     def _receive_progress(self, key: bytes, frame: bytes, hop: Hop, now: float) -> None:
         if self.profile.hardware:
             raise FrameError("unsupported", "hardware takes no PROGRESS")
-        _, reduction = self._active(key)
-        reduction.receive_progress(frame, hop, now)
-        reduction.deadline, self._busy[key] = now, reduction
+        installed = self._active(key)
+        if not (installed.express and installed.express.take_progress(frame, hop, now)):
+            self._reduction(key, now).receive_progress(frame, hop, now)
+        elif installed.express.deadline == NEVER:
+            del self._expresses[key]
+            installed.reported = True
+            self._complete(key, now)
 
     def _receive_control(self, frame: bytes, hop: Hop, now: float) -> None:
         station, hardware = self.station, self.profile.hardware
@@ -209,11 +239,7 @@ class Switch(Machine):
                 return _BAD_STATE
             installed.commit, installed.expiry = frame, now + self.profile.lease
         elif command == Command.RELEASE:
-            if not (installed and installed.reduction):
-                return _BAD_STATE
-            if now >= installed.reduction.deadline:
-                installed.reduction.poll(now)  # DATA that came just before must still be summed
-            if not installed.reduction.finished:
+            if not (installed and installed.commit and self._is_finished(key, installed, now)):
                 return _BAD_STATE
             self._remove(key)
             self.counts["released"] += 1
@@ -223,15 +249,25 @@ class Switch(Machine):
             self._remove(key)
         return _OK
 
-    def _judge(self, body: bytes) -> tuple[int, Blueprint | None]:
+    def _is_finished(self, key: bytes, installed: _Installed, now: float) -> bool:
+        if installed.express and installed.express.is_summed:
+            return True
+        reduction = self._reduction(key, now)
+        reduction.poll(now)  # DATA that came just before must still be summed
+        return reduction.finished
+
+    def _judge(self, body: bytes) -> tuple[int, Blueprint | None, Timetable | None]:
         status, _, context = admit(body, self.station)
-        return status, Blueprint(context, self._shared) if context else None
+        if context is None:
+            return status, None, None
+        blueprint = Blueprint(context, self._shared)
+        return status, blueprint, Timetable.of(blueprint, self.station.mac)
 
     def _stage(
         self, key: bytes, family: Family, generation: Generation, body: bytes, hop: Hop, now: float
     ) -> int:
         profile = self.profile
-        status, blueprint = self._admit(body)
+        status, blueprint, timetable = self._admit(body)
         if profile.hardware and status:
             return status
         if family in self._families:
@@ -248,7 +284,7 @@ class Switch(Machine):
         if intervals > profile.window_intervals or size > profile.window_bytes:
             return ControlStatus.NO_RESOURCE
         self.reserved_intervals, self.reserved_bytes = intervals, size
-        self.contexts[key] = _Installed(blueprint, family, hop, now + profile.lease)
+        self.contexts[key] = _Installed(blueprint, timetable, family, hop, now + profile.lease)
         self._families[family] = key
         self._generations[family] = generation
         self._generations.move_to_end(family)
@@ -264,3 +300,4 @@ class Switch(Machine):
         self.reserved_bytes -= record.window_bytes
         del self._families[installed.family]
         self._busy.pop(key, None)
+        self._expresses.pop(key, None)

@@ -15,12 +15,13 @@ from prism.protocol.bindings import answered_route, check_route
 from prism.protocol.machine import NEVER, Hop, Outbox
 from prism.protocol.messages import Signature, Ticket
 from prism.protocol.planner import UPWARD_ENDPOINT
+from prism.protocol.prediction import ANY_KEY, Prediction, is_brief, outline
 from prism.protocol.receiver import Receiver, Window
 from prism.protocol.sender import RoundTrip, Sender
 from prism.wire.codes import FORMAT_MASKS, Opcode
 from prism.wire.frames import read_progress
 from prism.wire.packing import Packer
-from prism.wire.train import Parcel, Route
+from prism.wire.train import Cargo, Parcel, Route, Train
 
 _DATA, _RESULT = int(Opcode.DATA), int(Opcode.RESULT)
 
@@ -75,82 +76,196 @@ class Port:
     round_trip: RoundTrip
 
 
-class Transfer:
-    __slots__ = ("_call", "_packer", "_port", "deadline", "key", "receiver", "sender", "ticket")
+class Itinerary:
+    """What follows from a ticket alone, so that repeated calls share it."""
 
-    def __init__(self, call: Call, key: bytes, ticket: Ticket, port: Port) -> None:
-        self.key, self.ticket, self.deadline = key, ticket, NEVER
-        self._call, self._port = call, port
+    def __init__(self, ticket: Ticket, port: Port) -> None:
         switch, endpoint = bytes.fromhex(ticket.switch_mac), ticket.switch_endpoint
-        hop = Hop(0, ticket.switch_address)
-        count, mtu, bits = ticket.length, ticket.mtu, ticket.kulisch_bits
-        up = Route(switch, port.mac, _DATA, key, UPWARD_ENDPOINT, endpoint, endpoint)
-        round_trip = port.round_trip if ticket.reliable else None
-        self.sender = Sender(up, hop, ticket.window, mtu, round_trip, port.counts)
-        self.receiver = None
+        length, mtu, bits, format = (
+            ticket.length,
+            ticket.mtu,
+            ticket.kulisch_bits,
+            ticket.signature.format,
+        )
+        self.ticket, self.hop = ticket, Hop(0, ticket.switch_address)
+        self.total_length = math.prod(ticket.shape)
+        self.up = Route(switch, port.mac, _DATA, ANY_KEY, UPWARD_ENDPOINT, endpoint, endpoint)
+        self.down = Route(
+            port.mac, switch, _RESULT, ANY_KEY, endpoint, UPWARD_ENDPOINT, UPWARD_ENDPOINT
+        )
+        frames = ticket.window if ticket.reliable else length
+        self.window = Window(length, mtu, bits, frames, frames * mtu, ticket.reliable)
+        self.packer = Packer(format, length, mtu, bits, port.allocate)
+        self.predictions = None
+        if (
+            not ticket.confirmed
+            and is_brief(format, self.window)
+            and is_brief(ticket.output, self.window)
+        ):
+            self.predictions = (
+                Prediction(self.up, format, self.window),
+                Prediction(self.down, ticket.output, self.window),
+            )
+
+
+class Transfer:
+    """A brief one has no sender and receiver for as long as it goes as predicted."""
+
+    __slots__ = (
+        "_answered",
+        "_call",
+        "_itinerary",
+        "_port",
+        "_receiver",
+        "_sender",
+        "_sent_at",
+        "deadline",
+        "has_result",
+        "key",
+        "ticket",
+    )
+
+    def __init__(self, call: Call, key: bytes, itinerary: Itinerary, port: Port) -> None:
+        self.key, self.deadline = key, NEVER
+        self.ticket = ticket = itinerary.ticket
+        self.has_result = False
+        self._call: Call | None = call
+        self._itinerary, self._port = itinerary, port
+        self._sender: Sender | None = None
+        self._receiver: Receiver | None = None
+        self._sent_at: float | None = None
+        self._answered = itinerary.hop
         if ticket.gets_result:
-            down = Route(port.mac, switch, _RESULT, key, endpoint, UPWARD_ENDPOINT, UPWARD_ENDPOINT)
-            frames = ticket.window if ticket.reliable else count
-            window = Window(count, mtu, bits, frames, frames * mtu, ticket.reliable)
-            self.receiver = Receiver(down, hop, window, FORMAT_MASKS[ticket.output], port.drops)
-            call.prepare_output(math.prod(ticket.shape), ticket.output, bits)
+            call.prepare_output(itinerary.total_length, ticket.output, ticket.kulisch_bits)
         if call.in_place and not ticket.reliable:  # a part may have to be sent again
             call.terms, call.in_place = [np.array(term) for term in call.terms], False
-        format = call.signature.format
-        self._packer = Packer(format, count, mtu, bits, port.allocate)
-        if format in DTYPES:
-            values = np.asarray(call.terms[0])[ticket.first : ticket.first + count]
-            self.sender.log.append(self._packer.wrap(values, 0, format))
 
     @property
     def has_sent_all(self) -> bool:
-        log = self.sender.log
-        return log.end == self.ticket.length and self.sender.sent == log.total
+        sender = self._sender
+        return not sender or (
+            sender.log.end == self.ticket.length and sender.sent == sender.log.total
+        )
 
-    def receive_result(self, parcel: Parcel, hop: Hop, now: float) -> None:
-        if self.receiver is None:
+    @property
+    def frames_in_flight(self) -> int:
+        return self._sender.backlog if self._sender else self.ticket.window
+
+    def retire(self) -> None:
+        """From here on it only answers repeats of its result."""
+        self._call = None
+
+    def receive_result(self, parcel: Parcel, hop: Hop, now: float) -> bool:
+        """Tells whether the parcel brought anything new."""
+        if self._sender is None and self._take_whole_result(parcel, hop, now):
+            return True
+        sender, receiver, outbox = self._streams(), self._receiver, self._port.outbox
+        if receiver is None:
             raise FrameError("V23", "this rank gets no result")
-        cargo = self.receiver.receive(parcel, hop, now, self._port.outbox)
+        cargo = receiver.receive(parcel, hop, now, outbox)
+        if self.has_result:
+            receiver.poll(now, outbox)
+            return False
         if not cargo.count:
             raise OperationError("the switch reported ACCUMULATION_INEXACT")
         # From here on the covered DATA is never resent, so the result may overwrite it.
-        self.sender.acknowledge(cargo.end, now)
-        call, ticket, ready = self._call, self.ticket, self.receiver.ready
-        assert call.out is not None
-        while ready:
-            first, end, _, _, values, _ = ready.popleft()
-            place = call.out[ticket.first + first : ticket.first + end]
-            if call.store:
-                call.store(place, values)
-            elif ticket.output in DTYPES:
-                place[...] = values
-            else:
-                Sum([values]).to_elements(ticket.kulisch_bits, place)
-            call.progress = ticket.first + end
-        self.receiver.release(self.receiver.watermark, now)
+        sender.acknowledge(cargo.end, now)
+        is_new = bool(receiver.ready)
+        while receiver.ready:
+            piece = receiver.ready.popleft()
+            self._store(piece.first, piece.values)
+        receiver.release(receiver.watermark, now)
+        self.has_result = receiver.complete
+        return is_new
 
-    def receive_progress(self, frame: bytes, hop: Hop, now: float) -> None:
+    def receive_progress(self, frame: bytes, now: float) -> bool:
+        """Tells whether it acknowledged anything new."""
         if not self.ticket.reliable:
             raise FrameError("unsupported", "hardware sends no PROGRESS")
-        progress = read_progress(frame, self.ticket.mtu)
-        check_route(answered_route(progress.header, _DATA), self.sender.route)
-        self.sender.receive(progress, now, self._port.outbox)
+        progress, sender = read_progress(frame, self.ticket.mtu), self._streams()
+        check_route(answered_route(progress.header, _DATA), sender.route)
+        before = sender.acked
+        sender.receive(progress, now, self._port.outbox)
+        return sender.acked != before
 
     def poll(self, now: float) -> None:
-        sender, ticket = self.sender, self.ticket
+        predictions, port, ticket = self._itinerary.predictions, self._port, self.ticket
+        if predictions and self._sender is None:
+            if self._sent_at is None:
+                train = Train(predictions[0].route(self.key), 0, self._whole_term())
+                port.outbox.append((train, self._itinerary.hop))
+                self._sent_at, self.deadline = now, now + port.round_trip.timeout
+            if now < self.deadline:
+                return
+        sender = self._streams()
         while sender.log.end < ticket.length and sender.backlog < ticket.window:
             # Shorter pieces would have to be joined again at the switch.
-            self._pack_terms(max(1, ticket.window // 2) if sender.log.end else ticket.window)
-        sender.poll(now, self._port.outbox)
+            self._pack_terms(
+                sender, max(1, ticket.window // 2) if sender.log.end else ticket.window
+            )
+        sender.poll(now, port.outbox)
         self.deadline = sender.deadline
-        if self.receiver:
-            self.receiver.poll(now, self._port.outbox)
-            self.deadline = min(self.deadline, self.receiver.deadline)
+        if self._receiver:
+            self._receiver.poll(now, port.outbox)
+            self.deadline = min(self.deadline, self._receiver.deadline)
 
-    def _pack_terms(self, frames: int) -> None:
+    def _take_whole_result(self, parcel: Parcel, hop: Hop, now: float) -> bool:
+        predictions = self._itinerary.predictions
+        if not predictions or self._sent_at is None or self.has_result or hop.port:
+            return False
+        prediction = predictions[1]
+        values = prediction.values(parcel) if outline(parcel) == prediction.values_outline else None
+        if values is None:
+            return False
+        self._store(0, values)
+        self._port.round_trip.sample(now - self._sent_at)
+        self._port.outbox.append((prediction.answer(self.key), hop))
+        self.has_result, self._answered, self.deadline = True, hop, NEVER
+        return True
+
+    def _streams(self) -> Sender:
+        """Makes the sender and the receiver if need be, in the state that they would have had."""
+        if self._sender:
+            return self._sender
+        itinerary, ticket, port = self._itinerary, self.ticket, self._port
+        up, down = (route._replace(key=self.key) for route in (itinerary.up, itinerary.down))
+        round_trip = port.round_trip if ticket.reliable else None
+        sender = Sender(up, itinerary.hop, ticket.window, ticket.mtu, round_trip, port.counts)
+        self._sender = sender
+        if ticket.gets_result:
+            formats = FORMAT_MASKS[ticket.output]
+            self._receiver = Receiver(down, itinerary.hop, itinerary.window, formats, port.drops)
+        if self.has_result and self._receiver and itinerary.predictions:
+            self._receiver.assume_complete(self._answered, itinerary.predictions[1].frames)
+        elif ticket.signature.format in DTYPES:
+            sender.log.append(self._whole_term())
+            if self._sent_at is not None:
+                sender.poll(self._sent_at, [])
+        return sender
+
+    def _whole_term(self) -> Cargo:
+        assert self._call is not None
+        ticket = self.ticket
+        values = np.asarray(self._call.terms[0])[ticket.first : ticket.first + ticket.length]
+        return self._itinerary.packer.wrap(values, 0, ticket.signature.format)
+
+    def _store(self, first: int, values: Values) -> None:
+        call, ticket = self._call, self.ticket
+        assert call is not None and call.out is not None
+        call.progress = ticket.first + first + len(values)
+        place = call.out[ticket.first + first : call.progress]
+        if call.store:
+            call.store(place, values)
+        elif ticket.output in DTYPES:
+            place[...] = values
+        else:
+            Sum([values]).to_elements(ticket.kulisch_bits, place)
+
+    def _pack_terms(self, sender: Sender, frames: int) -> None:
         """Sums the rank's own terms a little at a time, so that memory stays within the window."""
-        start, first = self.sender.log.end, self.ticket.first
-        end = min(self.ticket.length, start + frames * self._packer.tile)
+        assert self._call is not None
+        start, first, packer = sender.log.end, self.ticket.first, self._itinerary.packer
+        end = min(self.ticket.length, start + frames * packer.tile)
         terms = [term[first + start : first + end] for term in self._call.terms]
-        for cargo in self._packer.pack(Sum(terms or [Kulisch.zeros(end - start)]), start):
-            self.sender.log.append(cargo)
+        for cargo in packer.pack(Sum(terms or [Kulisch.zeros(end - start)]), start):
+            sender.log.append(cargo)

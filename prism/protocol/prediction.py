@@ -1,0 +1,67 @@
+"""Header prediction, for a stream whose whole vector goes as one parcel.
+
+Such a stream usually has two frames or trains in its life: the values, and the PROGRESS that
+completes it. The codec builds both in advance, and what arrives is only compared with them. It is
+never judged here: whatever differs goes to a `Receiver` or a `Sender`, which are made at that point
+and brought to the state that they would have had.
+"""
+
+import numpy as np
+
+from prism.exact.formats import DTYPES, Array
+from prism.protocol.receiver import Window
+from prism.wire.codes import ETHERNET_HEADER_BYTES, ProgressStatus
+from prism.wire.frames import progress_frame
+from prism.wire.layout import KEY, PREFIX
+from prism.wire.train import VALUES_OFFSET, Cargo, Parcel, Route, Train, values_per_frame
+
+ANY_KEY = bytes(KEY.size)
+_KEY_START, _KEY_END = PREFIX.size - KEY.size, PREFIX.size
+
+
+def outline(parcel: Parcel) -> bytes:
+    """A PROGRESS with no holes, or the first frame of values up to those, without the key."""
+    head = parcel if isinstance(parcel, bytes) else parcel.head()
+    return head[:_KEY_START] + head[_KEY_END:VALUES_OFFSET]
+
+
+def is_brief(format: int, window: Window) -> bool:
+    """Whether a vector of this format fits the first window."""
+    if format not in DTYPES or not window.reliable or window.answers_every_frame:
+        return False
+    return window.length <= window.frames * values_per_frame(format, window.mtu, 0)
+
+
+class Prediction:
+    """One brief stream, under any key."""
+
+    def __init__(self, route: Route, format: int, window: Window) -> None:
+        self._route, self._dtype, self._length = route, DTYPES[format], window.length
+        self._size = window.length * self._dtype.itemsize
+        per_frame = values_per_frame(format, window.mtu, 0)
+        blank = np.broadcast_to(np.uint8(0), self._size)
+        train = Train(route, 0, Cargo(0, window.length, per_frame, True, format, blank))
+        self.frames = train.cargo.frames
+        self._frame_bytes = train.stride if self.frames == 1 else None
+        self._padding = bytes(-self._size % 4)
+        credit = window.frames, window.frames * (window.mtu + ETHERNET_HEADER_BYTES)
+        self._answer = progress_frame(
+            route, self.frames - 1, window.length, credit, ProgressStatus.ACCEPTED, True
+        )
+        self.values_outline, self.answer_outline = outline(train), outline(self._answer)
+
+    def route(self, key: bytes) -> Route:
+        return Route(*self._route[:3], key, *self._route[4:])
+
+    def answer(self, key: bytes) -> bytes:
+        return self._answer[:_KEY_START] + key + self._answer[_KEY_END:]
+
+    def values(self, parcel: Parcel) -> Array | None:
+        """The whole vector, if a parcel that has the right outline holds it."""
+        if isinstance(parcel, bytes):
+            if len(parcel) == self._frame_bytes and parcel.endswith(self._padding):
+                return np.frombuffer(parcel, self._dtype, self._length, VALUES_OFFSET)
+            return None
+        cargo = parcel.cargo
+        is_whole = cargo.last and cargo.count == self._length and len(cargo.payload) == self._size
+        return cargo.payload.view(self._dtype) if is_whole else None
