@@ -234,6 +234,7 @@ class Rank(Machine):
             self.on_end(call)
         self.is_numbered |= self.has_history
         self._grants.pop(call.number, None)
+        self._report_at = NEVER  # the delay counts from the latest end
         while self.calls and self.calls[first := next(iter(self.calls))].ended:
             del self.calls[first]
 

@@ -1,4 +1,4 @@
-"""Plays many seeds, or one with a capture: `python -m tests.simulation FIRST [END] [--pcap FILE]`."""
+"""Plays a range of seeds, or one seed with a capture."""
 
 import argparse
 import sys
