@@ -91,7 +91,7 @@ CASES = [
     ("digits, `GradientAccumulator`", digits_invariant, 20, 7, True),
     ("10 M parameters, DDP with the hook", large_ddp, 2, 5, True),
     ("10 M parameters, DDP alone", large_ddp_unhooked, 2, 5, True),
-    ("10 M parameters, `GradientAccumulator`, 2 terms a rank", large_invariant, 1, 3, False),
+    ("10 M parameters, `GradientAccumulator`, 2 terms a rank", large_invariant, 1, 2, False),
 ]
 
 
