@@ -50,7 +50,7 @@ def open_listener(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port), backlog=1024)
     except OSError as error:
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "no such host"
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
         raise LinkError(f"the manager cannot listen on {host}:{port}: {cause}") from None
 
 

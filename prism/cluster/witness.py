@@ -14,7 +14,7 @@ from prism.protocol.planner import describe
 from prism.protocol.rank import Rank
 from prism.protocol.transfer import Call
 
-_WATCH_SECONDS = 5.0
+_WATCH_SECONDS = 3.0
 # Hashing gets at most this share of the time, so a busy rank hashes a sample of its results.
 _TIME_SHARE = 0.01
 _SAVED_UP_SECONDS = 0.5

@@ -29,7 +29,7 @@ _BATCH_FRAMES = 1024  # fewer than the ring holds at any MTU
 _FEW_FRAMES = 8  # fewer than this are cheaper one by one
 _ENOUGH_FRAMES = 128
 _PAUSE_SECONDS, _MOST_PAUSES = 150e-6, 5
-_OPCODE_AT, _FLAGS_AT = (STREAM_DTYPE.fields[name][1] for name in ("opcode", "flags"))
+_OPCODE_AT, _FLAGS_AT = ((STREAM_DTYPE.fields or {})[name][1] for name in ("opcode", "flags"))
 _STREAM_OPCODES = int(Opcode.DATA), int(Opcode.RESULT)
 _NEIGHBOURS_SECONDS = 1.0  # a member may come back on another host
 

@@ -4,7 +4,7 @@ import fcntl
 import socket
 import struct
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from prism.errors import InputError, LinkError
 from prism.wire.codes import MTUS, mac_bytes
@@ -30,7 +30,7 @@ def interfaces() -> list[Interface]:
     found = []
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
 
-        def ask(name: str, request: int, layout: str) -> tuple:  # type: ignore[type-arg]
+        def ask(name: str, request: int, layout: str) -> tuple[Any, ...]:
             answer = fcntl.ioctl(probe, request, struct.pack("16s24x", name.encode()))
             return struct.unpack_from(layout, answer, 16)
 
