@@ -6,6 +6,7 @@ without asking, and `group` for what happens when a member is lost.
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable
+from itertools import dropwhile
 from functools import lru_cache, partial
 
 from prism.errors import (
@@ -57,6 +58,7 @@ class Rank(Machine):
         self._connected = True
         self._grants: dict[int, tuple[str, Itinerary]] = {}
         self._doomed: dict[int, Fail] = {}  # calls that failed before this rank made them
+        self._withdrawn: list[Call] = []  # before the first Resume; they still take a number
         self._skipped = (0, "")  # the same for all the calls below a number
         self._transfers: dict[bytes, Call] = {}
         self._finished: OrderedDict[bytes, Transfer] = OrderedDict()
@@ -91,6 +93,8 @@ class Rank(Machine):
         """Fails a call here, and through the manager everywhere."""
         if not call.ended:
             call.error = error
+            if not (self.has_history or isinstance(error, MemberLostError | OperationTimeoutError)):
+                self._withdrawn.append(call)
             self._announce(call)
             self._end(call, error)
 
@@ -272,6 +276,9 @@ class Rank(Machine):
         # A newcomer takes up the others' numbering, even if it got to a new manager before them.
         if not self.has_history or (not cause and not self.is_numbered):
             waiting = [call for call in self.calls.values() if not call.ended]
+            waiting = sorted(waiting + self._withdrawn, key=lambda call: call.number)
+            self.is_numbered |= bool(self._withdrawn)
+            self._withdrawn = []
             self.calls = dict(enumerate(waiting, first))
             self.next_call = first + len(waiting)
             for number, call in self.calls.items():
@@ -285,6 +292,7 @@ class Rank(Machine):
             self.messages.append(Fail.of(number, MemberLostError(self._skipped[1])))
         for call in self.calls.values():
             self._announce(call)
+        self.calls = dict(dropwhile(lambda item: item[1].ended, self.calls.items()))
 
     def _watch_time(self, call: Call, now: float) -> float:
         """Fails a call that is late, having asked shortly before why it is."""
