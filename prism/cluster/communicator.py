@@ -59,7 +59,7 @@ class Communicator:
     def __init__(self, session: Session, channel: Channel) -> None:
         self.rank, self.ranks, self.size = session.rank, session.ranks, len(session.ranks)
         self._session, self._member = session, session.member
-        self._lock = threading.Lock()
+        self._lock = cast(Any, threading.RLock())  # for `_is_owned`, as in `Condition`
         self._closing = threading.Event()
         self._closed = False
         self._owner = os.getpid()
@@ -134,9 +134,13 @@ class Communicator:
     def close(self, *, orderly: bool = True) -> None:
         """Unless `orderly`, the other ranks' open calls fail at once, as after a crash."""
         self._closing.set()
-        if os.getpid() == self._owner:
-            with self._lock:
-                self._shut(orderly)
+        if os.getpid() != self._owner:
+            return
+        if self._lock._is_owned():  # in a signal handler: the interrupted call must end first
+            threading.Thread(target=self.close, kwargs={"orderly": orderly}, daemon=True).start()
+            return
+        with self._lock:
+            self._shut(orderly)
 
     def __enter__(self) -> Self:
         return self
@@ -151,6 +155,7 @@ class Communicator:
 
     def _run(self, request: Request) -> Array | None:
         call = request.call
+        self._check_caller()
         with self._lock:
             self._check_open()
             try:
@@ -165,8 +170,12 @@ class Communicator:
     def _check_open(self) -> None:
         if self._closed:
             raise InputError(f"the communicator of rank {self.rank} is closed")
+
+    def _check_caller(self) -> None:
         if os.getpid() != self._owner:
             raise InputError("a communicator cannot be used after a fork; connect again")
+        if self._lock._is_owned():
+            raise InputError("a call cannot start inside another, as from a signal handler")
 
     def _begin(self, call: Call) -> None:
         if self._new_channel or self._poll.poll(0):
@@ -233,6 +242,7 @@ def run_together(
     """Makes one call at each of several ranks of this process, from one thread."""
     with ExitStack() as locks:
         for communicator in communicators:
+            communicator._check_caller()
             locks.enter_context(communicator._lock)
             communicator._check_open()
         for communicator, call in zip(communicators, calls, strict=True):
