@@ -615,7 +615,7 @@ local CAPABILITY = {
 
 local format, find, floor, min, max = string.format, string.find, math.floor, math.min, math.max
 -- Looking a method up on one of Wireshark's objects costs as much as calling it.
-local add, set_text, range_of = TreeItem.add, TreeItem.set_text, Tvb.range
+local add, set_text, range_of, offset_of = TreeItem.add, TreeItem.set_text, Tvb.range, Tvb.offset
 
 -- The frame is bytes `start` to `stop` of `tvb`, of which the capture has those before `captured`.
 local tvb, bytes, root, start, stop, captured
@@ -762,11 +762,20 @@ local function has_bit(mask, bit)
 end
 
 local SHORTEST, FCS_BYTES = SHORTEST_FRAME - ETHERNET_HEADER_BYTES, 4
+local TAG_BYTES = {[ETHERNET_HEADER_BYTES + 4] = 4, [ETHERNET_HEADER_BYTES + 8] = 8}
+
+-- Where the padding ends. VLAN tags may count towards the shortest frame, and an FCS then lies
+-- where an untagged frame has padding.
+local function end_of_padding(finish)
+    local early = max(finish, start + SHORTEST - (TAG_BYTES[offset_of(tvb)] or 0))
+    if stop == early + FCS_BYTES and not is_zero(early, stop) then return early end
+    return max(finish, start + SHORTEST)
+end
 
 -- V2 and V3 for a body that ends at `finish`.
 local function check_length(finish, mtu)
     if stop == finish and stop - start >= SHORTEST and stop - start <= mtu then return end
-    local padded, length = max(finish, start + SHORTEST), stop - start + ETHERNET_HEADER_BYTES
+    local padded, length = end_of_padding(finish), stop - start + ETHERNET_HEADER_BYTES
     if stop < finish or (stop > padded and stop ~= padded + FCS_BYTES) then
         fault("V2", "the frame has %d bytes, but its body ends at %d",
             length, finish - start + ETHERNET_HEADER_BYTES)
@@ -1465,7 +1474,7 @@ local TUNNEL_BYTES = VXLAN_BYTES + ETHERNET_HEADER_BYTES
 local ETHERTYPE_BYTES = string.char(floor(ETHERTYPE / 0x100), ETHERTYPE % 0x100)
 local STEP = 2 ^ -12 -- between the ids of a datagram's frames, of which there are under 1,000
 local IS_GUI = gui_enabled()
-local raw, reported_length, offset_of = Tvb.raw, Tvb.reported_len, Tvb.offset
+local raw, reported_length = Tvb.raw, Tvb.reported_len
 local handle, first_pass_view
 
 local function is_tunnelled_frame(data, at)

@@ -12,6 +12,7 @@ import zlib
 import pytest
 
 from prism.capture.reader import Capture
+from prism.capture.wireshark import compare
 from prism.errors import InputError
 from tests.capture.helpers import (
     SAMPLES,
@@ -85,6 +86,9 @@ FORMS = {
     "padded vlan and fcs": lambda frames: pcap_bytes(
         [with_fcs(tagged(unpadded(f), VLAN).ljust(60, b"\0")) for f in frames]
     ),
+    "padded qinq and fcs": lambda frames: pcap_bytes(
+        [with_fcs(tagged(unpadded(f), QINQ).ljust(60, b"\0")) for f in frames]
+    ),
     "unpadded": lambda frames: pcap_bytes(map(unpadded, frames)),
     "vxlan": lambda frames: pcap_bytes(in_vxlan(frames, 1, bytes(12) + b"\x08\0")),
     "vxlan, many": lambda frames: pcap_bytes(in_vxlan(frames, 40, bytes(12) + b"\x86\xdd", 6)),
@@ -107,6 +111,13 @@ def test_forms_of_a_file_or_a_frame(tmp_path, good_and_bad, form):
     assert_same_verdicts(*paths)
     is_only_a_container = form in ("big-endian", "nanosecond", "gzip")
     assert bool(verified(paths[0]).capture.notes) != is_only_a_container
+
+
+@pytest.mark.parametrize("form", [form for form in FORMS if "fcs" in form or "qinq" in form])
+def test_the_dissector_agrees_on_tags_and_trailers(tmp_path, form):
+    program("tshark")
+    (tmp_path / "form").write_bytes(FORMS[form](operation("elements: 2")))
+    assert list(compare(tmp_path / "form")) == []
 
 
 def test_a_trailer_that_is_no_fcs_is_still_a_fault(tmp_path):
