@@ -16,7 +16,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
-from prism.errors import InputError
+from prism.errors import InputError, printable
 from prism.files import read_text
 
 LIMIT_BYTES = 4 << 20
@@ -141,8 +141,7 @@ def _error_at(name: str, data: Any, place: Place, message: str) -> InputError:
     steps, line = _follow(data, place)
     path = "".join(f"[{s}]" if isinstance(s, int) else f".{s!s:.60}" for s in steps).lstrip(".")
     text = f"{path}: {message}" if path else message
-    printable = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-    return InputError(f"{name}, line {line}: {printable}")
+    return InputError(f"{name}, line {line}: {printable(text)}")
 
 
 def _scalar(text: str) -> Any:

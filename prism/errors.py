@@ -1,6 +1,11 @@
 """The errors that PRISM raises. Each message is complete: the command line prints it as it is."""
 
 
+def printable(text: str) -> str:
+    """Text from outside, with terminal controls and invisible characters written as escapes."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 class PrismError(Exception):
     """The base of every error of ours."""
 

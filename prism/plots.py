@@ -23,9 +23,14 @@ def figure_for(path: Path, size: tuple[float, float] = (8, 5)) -> Iterator[Any]:
     if path.suffix.lower() not in _KINDS:
         raise InputError(f"cannot draw {path}: its name must end in one of {', '.join(_KINDS)}")
     require_matplotlib()
+    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     with replacing(path) as scratch:
         figure = Figure(size, layout="constrained")
         yield figure
-        figure.savefig(scratch, format=path.suffix[1:].lower(), dpi=120)
+        kind = path.suffix[1:].lower()
+        # An SVG keeps its text as text, and has the same bytes every time.
+        metadata = {"Date": None} if kind == "svg" else None
+        with rc_context({"svg.fonttype": "none", "svg.hashsalt": "prism"}):
+            figure.savefig(scratch, format=kind, dpi=120, metadata=metadata)

@@ -121,8 +121,7 @@ class Streams:
         ):
             record = context.record
             frame_bytes = record.mtu + ETHERNET_HEADER_BYTES
-            share = min(record.window_intervals, record.window_bytes // frame_bytes)
-            share = max(1, share // context.receive_streams)
+            share = max(1, context.window_frames)
             credit = min(
                 _MOST_CREDIT, bench.link.buffer_bytes // frame_bytes // len(topology.flows)
             )

@@ -1,18 +1,17 @@
 """Draws when each frame of a capture crossed each link."""
 
 from collections import defaultdict
-from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from prism.capture.examination import Examination
 from prism.capture.verify import Verification
-from prism.errors import InputError
+from prism.errors import printable
 from prism.exact.formats import Array
 from prism.wire.codes import Opcode
 
-_FORMATS = ("png", "svg", "pdf")
 _MOST_ROWS = 48
 _MOST_POINTS = 2000  # of one kind in one row; more than a picture has columns
 _CONTROL_ROW = "CONTROL"
@@ -28,12 +27,7 @@ _STYLES = {
 
 
 class Timeline:
-    def __init__(self, path: Path) -> None:
-        self._format = path.suffix.lower().removeprefix(".")
-        if self._format not in _FORMATS:
-            raise InputError(f"cannot draw {path}: the name must end in .png, .svg or .pdf")
-        if not find_spec("matplotlib"):
-            raise InputError("--plot needs matplotlib: pip install 'prism-collective[plot]'")
+    def __init__(self) -> None:
         self._rows: dict[str, int] = {_CONTROL_ROW: 0}
         self._times: defaultdict[tuple[str, str], list[Array]] = defaultdict(list)
         self._faulty: list[int] = []
@@ -63,11 +57,9 @@ class Timeline:
         if len(parts) > _MOST_POINTS:
             parts[:] = [_thinned(parts)]
 
-    def draw(self, path: Path, verification: Verification) -> None:
-        from matplotlib.figure import Figure
-
+    def draw(self, figure: Any, verification: Verification) -> None:
         rows = sorted(self._rows, key=self._rows.__getitem__)
-        figure = Figure(figsize=(11, 1.6 + 0.32 * len(rows)), layout="constrained")
+        figure.set_size_inches(11, 1.6 + 0.32 * len(rows))
         axes = figure.subplots()
         for kind, (colour, marker, size, height) in _STYLES.items():
             label: str | None = kind
@@ -81,11 +73,10 @@ class Timeline:
         axes.set_ylim(len(rows) - 0.3, -0.7)
         axes.set_xlabel("milliseconds from the first record")
         title = f"{Path(verification.capture.name).name}: {verification.verdict}"
-        axes.set_title("".join(filter(str.isprintable, title)), loc="left", parse_math=False)
+        axes.set_title(printable(title), loc="left", parse_math=False)
         axes.spines[["top", "right"]].set_visible(False)
         if self._times:
             figure.legend(loc="outside lower center", ncols=len(_STYLES), frameon=False)
-        figure.savefig(path, format=self._format, dpi=110)
 
 
 def _thinned(parts: list[Array]) -> Array:

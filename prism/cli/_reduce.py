@@ -17,7 +17,7 @@ from prism.cluster.local import Cluster
 from prism.cluster.spec import ClusterSpec
 from prism.cluster.tensor_files import Inputs, check_output, save
 from prism.cluster.witness import digest
-from prism.errors import InputError, NotRepresentableError
+from prism.errors import InputError, NotRepresentableError, printable
 from prism.exact import Array, Format
 from prism.exact.formats import common_format
 from prism.exact.rounding import bits_of
@@ -45,6 +45,11 @@ def reduce_files(spec: ClusterSpec, paths: list[Path], cast: Format | None, job:
     named = [path.resolve() for path in (job.output, job.pcap) if path]
     if len(set(named)) < len(named) or (job.pcap and named[-1] in map(Path.resolve, paths)):
         raise InputError(f"{job.pcap} is named twice; the capture would overwrite it")
+    if job.output and named[0] in map(Path.resolve, paths):
+        raise InputError(
+            f"{job.output} is both an input and the output; "
+            "leave it out of the inputs, or write the sum elsewhere"
+        )
     inputs = Inputs(paths, cast)
     if job.output:
         check_output(job.output, [job.dtype or common_format(f) for f in inputs.formats.values()])
@@ -64,8 +69,7 @@ def reduce_files(spec: ClusterSpec, paths: list[Path], cast: Format | None, job:
         if scratch and job.output:
             save(scratch, job.output, results)
     for name, result in results.items():
-        label = name if name.isprintable() else repr(name)
-        print(f"{label}: {result.dtype.name} {result.shape}, sha256 {digest(result)}")
+        print(f"{printable(name)}: {result.dtype.name} {result.shape}, sha256 {digest(result)}")
     _summarize(spec, counters, seconds)
 
 

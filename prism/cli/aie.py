@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from prism.cli._progress import progress_line
 from prism.errors import InputError
 from prism.files import replacing
 
@@ -103,12 +104,14 @@ def nbody(
     film = Animation(steps) if animation else None
     with _outputs(host.emulator, [output, animation], picture, write_packet_ids, stats) as scratch:
         began = time.perf_counter()
-        for step in _with_progress(steps):
-            if step:
-                order = shuffle.permutation(chosen.batches) if shuffle else None
-                state = host.step(state, batch_order=order)
-            if film:
-                film.record(step, state)
+        with progress_line(steps, "steps") as show:
+            for step in range(steps + 1):
+                if step:
+                    order = shuffle.permutation(chosen.batches) if shuffle else None
+                    state = host.step(state, batch_order=order)
+                if film:
+                    film.record(step, state)
+                show(step)
         _note(
             f"{len(state):,} particles on {chosen.instances * engines} tiles: "
             f"{steps:,} step{'s' * (steps != 1)} in {time.perf_counter() - began:.2f} s"
@@ -231,20 +234,3 @@ def _outputs(
         if stats:
             stack.callback(lambda: _note(aie.usage_table(emulator)))
         yield scratch
-
-
-def _with_progress(steps: int) -> Iterator[int]:
-    """0 to `steps`, with a bar on a terminal and otherwise a line every two seconds."""
-    yield 0
-    if sys.stderr.isatty():
-        with typer.progressbar(
-            range(1, steps + 1), label="step", show_pos=True, file=sys.stderr
-        ) as bar:
-            yield from bar
-        return
-    shown = time.monotonic()
-    for step in range(1, steps + 1):
-        yield step
-        if time.monotonic() - shown > 2:
-            shown = time.monotonic()
-            _note(f"step {step:,} of {steps:,}")

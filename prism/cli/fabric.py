@@ -157,6 +157,7 @@ def reduce(
     """Emulate reductions. Prints their cycles beside the cost model's."""
     from prism import fabric
     from prism.fabric import comparison
+    from prism.plots import figure_for
 
     size = re.fullmatch(r"([0-9]{1,9})(?:[x×]([0-9]{1,9}))?", pes.replace(" ", "").lower())
     if not size:
@@ -174,8 +175,7 @@ def reduce(
     if paint and len(jobs) > 1:
         raise InputError("--paint writes one program: give one --algorithm and one --words")
     with ExitStack() as stack:
-        if plot:
-            format, picture = comparison.plot_format(plot), stack.enter_context(replacing(plot))
+        figure = stack.enter_context(figure_for(plot, (7, 4.2))) if plot else None
         if paint:
             stack.enter_context(replacing(paint)).write_text(fabric.dumps(jobs[0].layout))
         title = f"{operation} on {width} by {height} PEs, {profile}"
@@ -189,7 +189,7 @@ def reduce(
             text = row(one.words, one.algorithm, one.emulated, model, bound, one.hops)
             print(json.dumps(one._asdict()) if as_json else text, flush=True)
         if plot:
-            comparison.plot(found, title, picture, format)
+            comparison.plot(found, title, figure)
 
 
 def _parameters(defines: list[str] | None) -> dict[str, int]:

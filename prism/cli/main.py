@@ -9,7 +9,7 @@ import sys
 import typer
 
 import prism.cli
-from prism.errors import InputError, PrismError
+from prism.errors import InputError, PrismError, printable
 
 
 def build_app(wanted: str | None = None) -> typer.Typer:
@@ -35,14 +35,19 @@ def build_app(wanted: str | None = None) -> typer.Typer:
 def main() -> None:
     # We never call BLAS, and its thread pool costs every process start-up time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Unwind on SIGTERM as on Ctrl-C, so that scratch files and processes are removed.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Unwind as on Ctrl-C, so that scratch files and processes are removed.
+    for each in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(each) != signal.SIG_IGN:  # as under nohup
+            signal.signal(each, lambda number, _: sys.exit(128 + number))
     try:
         build_app(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="prism")
     except PrismError as error:
-        print(f"prism: {error}", file=sys.stderr)
-        sys.exit(error.exit_status)
+        _fail(str(error), error.exit_status)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        print(f"prism: {place}{error.strerror or error}", file=sys.stderr)
-        sys.exit(InputError.exit_status)
+        _fail(f"{place}{error.strerror or error}", InputError.exit_status)
+
+
+def _fail(message: str, status: int) -> None:
+    print(*map(printable, f"prism: {message}".split("\n")), sep="\n", file=sys.stderr)
+    sys.exit(status)

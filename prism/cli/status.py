@@ -7,6 +7,8 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from prism.errors import printable
+
 app = typer.Typer()
 Json = dict[str, Any]
 _SAMPLE_SECONDS = 0.5  # rates need two looks, and ranks hash results only after the first
@@ -52,7 +54,7 @@ def _show(before: Json, after: Json, clear: bool) -> None:
     def table(headings: list[str], rows: list[list[str]]) -> None:
         grid = Table(*headings, box=None, pad_edge=False)
         for row in rows:
-            grid.add_row(*map(_printable, row))
+            grid.add_row(*map(printable, row))
         console.print("", grid)
 
     if clear:
@@ -68,7 +70,7 @@ def _show(before: Json, after: Json, clear: bool) -> None:
     for wait in operations["waiting"]:
         call = f"call {wait['call']} of {wait['group']}"
         lines.append(f"{call} has waited {wait['seconds']:.1f} s: {wait['reason']}")
-    console.print("\n".join(map(_printable, lines)), soft_wrap=True)
+    console.print("\n".join(map(printable, lines)), soft_wrap=True)
     table(["member", "state", "runs", "up", "down", "loss"], list(_members(before, after)))
     recent = [
         [row["group"], str(row["call"]), row["what"], row["error"] or row["sha256"] or "-"]
@@ -82,10 +84,6 @@ def _show(before: Json, after: Json, clear: bool) -> None:
     ]
     if drops:
         table(["member", "frames discarded"], drops)
-
-
-def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def _members(before: Json, after: Json) -> Iterator[list[str]]:

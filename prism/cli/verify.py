@@ -8,7 +8,6 @@ import typer
 
 from prism.cli._capture import CaptureFile, KulischBits, Mtu
 from prism.errors import InputError
-from prism.files import replacing
 
 app = typer.Typer()
 _MOST_SUMMARIES, _MOST_FINDINGS = 10, 20
@@ -37,15 +36,16 @@ def verify(
     from prism.capture import report
     from prism.capture.timeline import Timeline
     from prism.capture.verify import EXIT_STATUS, Verification
+    from prism.plots import figure_for
 
     if wireshark and (str(file) == "-" or file.is_fifo()):
         raise InputError("--wireshark reads the capture twice, so it needs a file and not a pipe")
     gc.set_threshold(50_000)  # the many small objects of open operations are not garbage
     verification = Verification(file, kulisch_bits, mtu)
-    timeline = Timeline(plot) if plot else None
+    timeline = Timeline() if plot else None
     verification.keeps_marks = bool(plot)
     with ExitStack() as stack:
-        picture = stack.enter_context(replacing(plot)) if plot else None
+        figure = stack.enter_context(figure_for(plot)) if plot else None
         shown = hidden = troubled = 0
         for examination in verification.operations():
             troubled += examination.verdict != "pass"
@@ -66,8 +66,8 @@ def verify(
             shown += 1
         if wireshark:
             verification.compare_with_wireshark()
-        if timeline and picture:
-            timeline.draw(picture, verification)
+        if timeline:
+            timeline.draw(figure, verification)
     if as_json:
         print("\n], " if shown else '{"operations": [], ', end="")
         print(json.dumps(verification.totals()).removeprefix("{"))

@@ -1,16 +1,12 @@
 """Emulated cycles beside the cost model, as figures and as a plot."""
 
-import importlib.util
 from collections.abc import Sequence
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from prism.errors import InputError, PrismError
+from prism.errors import PrismError
 from prism.fabric.collectives import Collective
-
-PLOT_FORMATS = ("svg", "png", "pdf")
 
 
 class Measurement(NamedTuple):
@@ -40,20 +36,7 @@ def measure(collective: Collective) -> Measurement:
     )
 
 
-def plot_format(path: Path) -> str:
-    format = path.suffix[1:].lower()
-    if format not in PLOT_FORMATS:
-        raise InputError(f"cannot plot to {path}: end the name in .svg, .png or .pdf")
-    if not importlib.util.find_spec("matplotlib"):
-        raise InputError("plots need matplotlib: pip install 'prism-collective[plot]'")
-    return format
-
-
-def plot(measurements: Sequence[Measurement], title: str, path: Path, format: str) -> None:
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(7, 4.2), layout="constrained")
+def plot(measurements: Sequence[Measurement], title: str, figure: Any) -> None:
     axes = figure.subplots()
     ordered = sorted(measurements, key=lambda one: one.words)
     for index, algorithm in enumerate(dict.fromkeys(one.algorithm for one in measurements)):
@@ -67,5 +50,3 @@ def plot(measurements: Sequence[Measurement], title: str, path: Path, format: st
     axes.set(xlabel="wavelets a PE", ylabel="cycles", title=title)
     axes.set_yscale("log" if any(one.emulated for one in ordered) else "linear")
     axes.legend(title="dots: emulated; lines: model")
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "prism"}):
-        figure.savefig(path, format=format, metadata={"Date": None} if format == "svg" else None)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from prism.aie.samples import Array
-from prism.errors import InputError
+from prism.plots import require_matplotlib
 
 MAX_FRAMES = 200
 _FRAME_MILLISECONDS = 60
@@ -16,12 +16,7 @@ class Animation:
     """Keeps evenly spaced states, and the final one, of a run of `steps` steps."""
 
     def __init__(self, steps: int) -> None:
-        try:
-            import matplotlib  # noqa: F401
-        except ImportError:
-            raise InputError(
-                "an animation needs matplotlib: pip install 'prism-collective[plot]'"
-            ) from None
+        require_matplotlib()
         self._steps = steps
         self._stride = max(1, -(-steps // (MAX_FRAMES - 1)))
         self._frames: dict[int, Array] = {}
