@@ -1,5 +1,6 @@
 """A process's own shared memory, handed out as arrays that return to it when they die."""
 
+import ctypes
 import fcntl
 import mmap
 import os
@@ -12,15 +13,21 @@ from prism.exact import Array
 
 ARENA_BYTES = 1 << 30  # address space only: pages exist once they are written
 _SMALLEST_BLOCK = 1 << 14
+# A Python built for an old C library, as conda's is, lacks these and `os.memfd_create`.
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
+_F_ADD_SEALS, _F_SEAL_SEAL, _F_SEAL_SHRINK = 1033, 1, 2
 
 
 class Arena:
     def __init__(self) -> None:
-        self.descriptor = os.memfd_create("prism", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        libc = ctypes.CDLL(None, use_errno=True)
+        self.descriptor: int = libc.memfd_create(b"prism", _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
+        if self.descriptor < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         os.fchmod(self.descriptor, 0o600)
         os.ftruncate(self.descriptor, ARENA_BYTES)
         # A reader would get SIGBUS if the file could shrink under its mapping.
-        fcntl.fcntl(self.descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_SEAL)
+        fcntl.fcntl(self.descriptor, _F_ADD_SEALS, _F_SEAL_SHRINK | _F_SEAL_SEAL)
         self._memory = mmap.mmap(self.descriptor, ARENA_BYTES)
         self._address = np.frombuffer(self._memory, np.uint8).ctypes.data
         self._used = 0
