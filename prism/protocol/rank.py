@@ -6,8 +6,8 @@ without asking, and `group` for what happens when a member is lost.
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable
-from itertools import dropwhile
 from functools import lru_cache, partial
+from itertools import dropwhile
 
 from prism.errors import (
     FrameError,
