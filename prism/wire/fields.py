@@ -9,7 +9,7 @@ import numpy as np
 from scapy.fields import ByteEnumField, Field, FlagsField
 from scapy.packet import Packet
 
-from prism.errors import InputError
+from prism.errors import InputError, NotRepresentableError
 from prism.exact.arrays import element_value
 from prism.exact.formats import DTYPES, UNIT_EXPONENT, Format, value_bytes
 from prism.exact.kulisch import State
@@ -59,13 +59,39 @@ class SettingField(Field[int | None, int]):
         return s, pkt.width()
 
 
+class _Numbers(list[Any]):
+    """The numbers in a group's raw bytes. To change this list is to change the group."""
+
+    group: Packet
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+def _writing_back(method: Callable[..., Any]) -> Callable[..., Any]:
+    def change(numbers: _Numbers, *arguments: Any, **options: Any) -> Any:
+        result = method(numbers, *arguments, **options)
+        numbers.group.values = list(numbers)
+        return result
+
+    return change
+
+
+for _name in (
+    vars(list).keys() - vars(tuple).keys() - {"copy", "__init__", "__reversed__", "__sizeof__"}
+):
+    setattr(_Numbers, _name, _writing_back(getattr(list, _name)))
+
+
 class ValuesField(Field[Any, bytes]):
     """A group's values. They read as numbers, and are set as numbers, an array or raw bytes."""
 
     islist = 1
 
     def any2i(self, pkt: Packet | None, x: Any) -> Any:
-        return x if isinstance(x, bytes | list | np.ndarray) else list(np.atleast_1d(x))
+        if isinstance(x, bytes | np.ndarray):
+            return x if isinstance(x, bytes) else x.reshape(-1)
+        return list(x if isinstance(x, list) else np.atleast_1d(x))
 
     def do_copy(self, x: Any) -> Any:
         return x if isinstance(x, bytes) else x.copy()
@@ -74,8 +100,12 @@ class ValuesField(Field[Any, bytes]):
         if not isinstance(x, bytes) or pkt is None or not _size(pkt) or len(x) % _size(pkt):
             return x
         if pkt.format in DTYPES:
-            return np.frombuffer(x, DTYPES[pkt.format]).tolist()
-        return [element_value(x[at : at + _size(pkt)]) for at in range(0, len(x), _size(pkt))]
+            numbers = _Numbers(np.frombuffer(x, DTYPES[pkt.format]).tolist())
+        else:
+            size = _size(pkt)
+            numbers = _Numbers(element_value(x[at : at + size]) for at in range(0, len(x), size))
+        numbers.group = pkt
+        return numbers
 
     def i2repr(self, pkt: Any, x: Any) -> str:
         values = self.i2h(pkt, x)
@@ -91,7 +121,10 @@ class ValuesField(Field[Any, bytes]):
         dtype = DTYPES.get(pkt.format, DTYPES[Format.FP32])
         if isinstance(x, np.ndarray) and x.dtype == dtype:
             return x.tobytes()
-        return nearest(np.array(x, np.float64).reshape(-1), dtype).tobytes()
+        try:
+            return nearest(np.array(x, np.float64).reshape(-1), dtype).tobytes()
+        except NotRepresentableError:
+            raise InputError("INT8 values are integers from -128 to 127") from None
 
     def addfield(self, pkt: Packet, s: bytes, val: Any) -> bytes:
         return s + self.i2m(pkt, val)

@@ -57,6 +57,13 @@ def dissect(frame: bytes, kulisch_bits: int | None = None) -> Packet:
 class _Record(Packet):
     """A layer that nothing follows but padding, or the next record of a list."""
 
+    def init_fields(self, for_dissect_only: bool = False) -> None:
+        super().init_fields(for_dissect_only)
+        # Scapy copies a default list, but would share the records in it among all packets.
+        for field in self.packetfields:
+            if field.name in self.fields:
+                self.fields[field.name] = [record.copy() for record in self.fields[field.name]]
+
     def extract_padding(self, s: bytes) -> tuple[bytes, bytes | None]:
         return b"", s
 
@@ -75,6 +82,20 @@ class Prism(Packet):
 
     def key(self) -> tuple[int, ...]:
         return tuple(self.getfieldval(field.name) for field in self.fields_desc[2:])
+
+    def answers(self, other: Packet) -> int:
+        """For `srp`, which pairs each request with its first answer."""
+        if not (isinstance(other, Prism) and self.key() == other.key()):
+            return False
+        reply, request = self.payload, other.payload
+        if isinstance(reply, Control) and isinstance(request, Control):
+            replies = Command.ACK, Command.CAPS_RESPONSE
+            is_reply = reply.control_command in replies and request.control_command != Command.ACK
+            return bool(is_reply and reply.transaction_id == request.transaction_id)
+        if isinstance(reply, Progress | Result) and isinstance(request, _Stream):
+            is_reverse = reply.source_endpoint == request.destination_endpoint
+            return bool(is_reverse and type(reply) is not type(request))
+        return False
 
     def post_build(self, pkt: bytes, pay: bytes) -> bytes:
         shortest = 0 if Padding in self else codes.SHORTEST_FRAME - codes.ETHERNET_HEADER_BYTES
@@ -277,10 +298,12 @@ class Context(_Record):
     def listed(self, list_name: str) -> list[Binding]:
         """The bindings that belong in `child_endpoints` or `result_endpoints`."""
         children = self.bindings[self.parent_endpoint != codes.NO_ID :]
-        return [child for child in children if list_name == "child_endpoints" or child.flags.RESULT]
+        if list_name == "child_endpoints":
+            return list(children)
+        return [child for child in children if int(child.flags) & codes.BindingFlag.RESULT]
 
     def bound_terms(self) -> int:
-        return sum(binding.original_terms for binding in self.bindings)
+        return sum(int(binding.original_terms) for binding in self.bindings) & 0xFFFF_FFFF
 
     def post_dissect(self, s: bytes) -> bytes:
         prefix = self.underlayer and self.underlayer.underlayer
