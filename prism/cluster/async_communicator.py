@@ -1,10 +1,12 @@
 """A rank's asyncio interface. Calls are numbered in the order in which they start, and overlap."""
 
 import asyncio
+import inspect
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Coroutine, Generator, Iterable
+from functools import partial
 from types import TracebackType
-from typing import Any, Self, Unpack, cast
+from typing import Any, Self, Unpack
 
 from prism.cluster.calls import Options, Request
 from prism.cluster.communicator import CONNECT_TIMEOUT, is_orderly
@@ -30,6 +32,34 @@ def connect_async(
 ) -> "AsyncCommunicator":
     """`connect` for asyncio. Use the result with `async with`, or await it."""
     return AsyncCommunicator(Session(address, rank, ranks, group, token, interface), timeout)
+
+
+class _Collective(Coroutine[Any, Any, Any]):
+    """A call's coroutine, which takes its number even if its task is cancelled before it starts.
+
+    A plain one would never run, and the rank's next call would pair with the others' cancelled one.
+    """
+
+    def __init__(self, coroutine: Coroutine[Any, Any, Any], call: Call) -> None:
+        self._coroutine, self._call = coroutine, call
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self._coroutine.__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._coroutine.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        if inspect.getcoroutinestate(self._coroutine) == inspect.CORO_CREATED:
+            self._call.error = OperationError("the call was cancelled")
+            try:
+                self._coroutine.send(None)
+            except Exception:
+                raise error[0] from None
+        return self._coroutine.throw(*error)
+
+    def close(self) -> None:
+        self._coroutine.close()
 
 
 class AsyncCommunicator:
@@ -66,18 +96,17 @@ class AsyncCommunicator:
     ) -> None:
         await self.close(orderly=is_orderly(error))
 
-    async def allreduce(
+    def allreduce(
         self,
         x: Any,
         dtype: Any = None,
         out: Array | None = None,
         timeout: float | None = None,
         **options: Unpack[Options],
-    ) -> Array:
-        request = Request(self.ranks).of_array(x, None, dtype, out, timeout, options)
-        return cast(Array, await self._run(request))
+    ) -> Coroutine[Any, Any, Array]:
+        return self._collective(Request.of_array, x, None, dtype, out, timeout, options)
 
-    async def reduce(
+    def reduce(
         self,
         x: Any,
         root: int = 0,
@@ -85,19 +114,18 @@ class AsyncCommunicator:
         out: Array | None = None,
         timeout: float | None = None,
         **options: Unpack[Options],
-    ) -> Array | None:
-        return await self._run(Request(self.ranks).of_array(x, root, dtype, out, timeout, options))
+    ) -> Coroutine[Any, Any, Array | None]:
+        return self._collective(Request.of_array, x, root, dtype, out, timeout, options)
 
-    async def allreduce_terms(
+    def allreduce_terms(
         self,
         terms: Iterable[Any] | PartialSum,
         dtype: Any = None,
         out: Array | None = None,
         timeout: float | None = None,
         **options: Unpack[Options],
-    ) -> Array:
-        request = Request(self.ranks).of_terms(terms, dtype, out, timeout, options)
-        return cast(Array, await self._run(request))
+    ) -> Coroutine[Any, Any, Array]:
+        return self._collective(Request.of_terms, terms, dtype, out, timeout, options)
 
     async def close(self, *, orderly: bool = True) -> None:
         pump, self._pump = self._pump, None
@@ -108,7 +136,13 @@ class AsyncCommunicator:
             pump.turn()
             pump.close()
 
-    async def _run(self, request: Request) -> Array | None:
+    def _collective(self, fill: Callable[..., Request], *arguments: Any) -> _Collective:
+        request = Request(self.ranks)
+        return _Collective(self._run(request, partial(fill, request, *arguments)), request.call)
+
+    async def _run(self, request: Request, fill: Callable[[], Request]) -> Array | None:
+        if not request.call.error:
+            fill()
         call, started = request.call, time.monotonic()
         try:
             async with self._turnstile:

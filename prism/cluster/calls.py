@@ -1,7 +1,6 @@
 """From the arguments that users give to a `Call`, and from its end to what they get back."""
 
 import math
-import operator
 from collections.abc import Container, Iterable, Sequence
 from typing import Any, TypedDict, Unpack
 
@@ -12,10 +11,11 @@ from prism.exact import Accumulator, Array, Format, Kulisch, Values
 from prism.exact.arrays import flat_term, flat_terms, require_float32
 from prism.exact.formats import (
     DTYPES,
-    KULISCH_BITS,
     accumulator_named,
     common_format,
     format_of,
+    integer,
+    kulisch_width,
     result_format,
     type_name,
 )
@@ -41,6 +41,7 @@ class Request:
     def __init__(self, ranks: Container[int]) -> None:
         self._ranks = ranks
         self._out: Array | None = None
+        self._raised: BaseException | None = None
         self.call = Call(_UNUSABLE, ())
 
     def of_array(
@@ -50,8 +51,8 @@ class Request:
             term, shape = flat_term(array)
             format = format_of(term.dtype)
             self._build([term], 1, shape, {format}, root, dtype, out, timeout, options)
-        except InputError as error:
-            self.call.error = error
+        except BaseException as error:
+            self._refuse(error)
         return self
 
     def of_terms(
@@ -68,19 +69,25 @@ class Request:
             self._build(
                 total.terms, total.count, shape, total.formats, None, dtype, out, timeout, options
             )
-        except InputError as error:
-            self.call.error = error
+        except BaseException as error:
+            self._refuse(error)
         return self
 
     def result(self) -> Array | None:
         if self.call.error:
-            raise self.call.error
+            raise self._raised or self.call.error
         result, out = self.call.result, self._out
         if out is None or result is None:
             return result
         if not _is_plain(out):
             out[...] = result
         return out
+
+    def _refuse(self, error: BaseException) -> None:
+        """What the caller's own code raised, as a generator of terms may, goes back to it as is."""
+        self._raised = error
+        is_ours = isinstance(error, InputError)
+        self.call.error = InputError(error if is_ours else f"the arguments raised {error!r}")
 
     def _build(
         self,
@@ -99,12 +106,10 @@ class Request:
             output = result_format(dtype)
         if out is not None:
             output = _check_out(out, shape, None if dtype is None else output)
-        if root is not None and (root := _integer(root, "root")) not in self._ranks:
+        if root is not None and (root := integer(root, "root")) not in self._ranks:
             raise InputError(f"the root is {root}, but the group has no such rank")
-        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
-            raise InputError(
-                f"the timeout is {timeout!r}, but must be a positive number of seconds"
-            )
+        if timeout is not None:
+            timeout = seconds(timeout)
         accumulator, partial, bits = _check_options(**options) if options else (_EXACT, None, None)
         if accumulator != _EXACT:
             require_float32(formats)
@@ -132,11 +137,10 @@ def _is_plain(out: Array) -> bool:
     return out.flags.c_contiguous and out.dtype.isnative
 
 
-def _integer(value: Any, name: str) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise InputError(f"{name} is {value!r}, but must be an integer") from None
+def seconds(timeout: Any) -> float:
+    if not (isinstance(timeout, (int, float, np.integer, np.floating)) and timeout > 0):
+        raise InputError(f"the timeout is {timeout!r}, but must be a positive number of seconds")
+    return float(timeout)
 
 
 def _check_out(out: Any, shape: tuple[int, ...] | None, output: Format | None) -> Format:
@@ -167,10 +171,7 @@ def _check_options(
             f"partials under {policy.name.lower()} are {allowed[0].name.lower()} or auto, "
             f"not {partial}"
         )
-    bits = None if kulisch_bits is None else _integer(kulisch_bits, "kulisch_bits")
-    if bits is not None and bits not in KULISCH_BITS:
-        raise InputError(f"kulisch_bits is {bits}, but must be from 8 to 4096")
-    return policy, chosen, bits
+    return policy, chosen, None if kulisch_bits is None else kulisch_width(kulisch_bits)
 
 
 def one_for_each_rank(
@@ -195,6 +196,6 @@ def one_for_each_rank(
     shared = np.empty(math.prod(shape), DTYPES[output]) if output in DTYPES else None
     for request in requests:
         if request.call.error:
-            raise request.call.error
+            request.result()
         request.call.out = shared
     return requests

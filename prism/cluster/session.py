@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
+from prism.cluster.calls import seconds
 from prism.cluster.channel import Channel, ManagerAwayError, open_channel, parse_address
 from prism.cluster.member import RECONNECT_PAUSE, Member
 from prism.cluster.spec import rank_mac
@@ -30,7 +31,7 @@ class Session:
         self.address = parse_address(address, token)
         try:
             self.rank = operator.index(rank)
-            self._members = None if ranks is None else sorted(map(operator.index, ranks))
+            self._members = None if ranks is None else sorted({*map(operator.index, ranks)})
         except TypeError:
             raise InputError(
                 f"ranks are integers, not {rank if ranks is None else ranks!r}"
@@ -44,7 +45,7 @@ class Session:
 
     def open(self, timeout: float) -> Channel:
         """The first join. It waits for a manager that is not up yet."""
-        deadline = time.monotonic() + timeout
+        deadline = time.monotonic() + (0 if timeout == 0 else seconds(timeout))
         while True:
             try:
                 return self.join(max(0.1, min(_JOIN_TIMEOUT, deadline - time.monotonic())))

@@ -11,6 +11,7 @@ from typing import Any
 
 from prism.backends import check_backend, create_backend
 from prism.errors import InputError, LinkError
+from prism.exact.formats import integer
 from prism.links import REAL_LINKS, Link, open_link
 from prism.links.faults import NO_FAULTS, Faults
 from prism.links.tap import Tap
@@ -78,6 +79,8 @@ class ClusterSpec:
         if self.mtu is not None and self.mtu not in SOFTWARE.mtus:
             choices = ", ".join(map(str, sorted(SOFTWARE.mtus)))
             raise InputError(f"the MTU is {self.mtu}, but must be one of {choices}")
+        if self.window_frames is not None and self.window_frames < 1:
+            raise InputError(f"window_frames is {self.window_frames}, but must be at least 1")
         if self.seed < 0:
             raise InputError(f"the seed is {self.seed}, but cannot be negative")
         for switch in self.switches.values():
@@ -137,6 +140,10 @@ class ClusterSpec:
             raise InputError(
                 f"the tree has no switch {min(strangers)!r}: it has {', '.join(self.switches)}"
             )
+        if not isinstance(faults, Faults | None):
+            raise InputError(f"faults must be a prism.Faults, not {type(faults).__name__}")
+        given = _given(mtu=mtu, window_frames=window_frames, seed=seed)
+        numbers = {name: integer(value, name) for name, value in given.items()}
         is_moved = link not in (None, self.link)
         switches = {
             name: replace(
@@ -147,7 +154,7 @@ class ClusterSpec:
         }
         return replace(
             replace(self, manager_interface=None) if is_moved else self,
-            **_given(switches=switches, link=link, mtu=mtu, window_frames=window_frames, seed=seed),
+            **_given(switches=switches, link=link, **numbers),
         )
 
     def outline(self, name: str) -> list[str | int]:

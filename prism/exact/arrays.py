@@ -12,7 +12,6 @@ from prism.exact.accumulator import Sum, arrival_sum
 from prism.exact.environment import DefaultEnvironment
 from prism.exact.formats import (
     DTYPES,
-    KULISCH_BITS,
     UNIT_EXPONENT,
     Accumulator,
     Array,
@@ -20,6 +19,7 @@ from prism.exact.formats import (
     accumulator_named,
     common_format,
     format_of,
+    kulisch_width,
     minimum_bits,
     result_format,
     type_name,
@@ -46,9 +46,7 @@ def exact_sum(
         raise InputError("there is nothing to sum: give at least one array")
     formats = {format_of(term.dtype) for term in terms}
     format = common_format(formats) if dtype is None else result_format(dtype)
-    bits = minimum_bits(len(terms)) if kulisch_bits is None else kulisch_bits
-    if bits not in KULISCH_BITS:
-        raise InputError(f"kulisch_bits is {bits}, but must be from 8 to 4096")
+    bits = minimum_bits(len(terms)) if kulisch_bits is None else kulisch_width(kulisch_bits)
     if accumulator_named(accumulator) == Accumulator.FP32_ARRIVAL:
         require_float32(formats)
         terms = [arrival_sum(terms)]
@@ -74,10 +72,14 @@ def flat_term(array: Any, subject: str = "the array") -> tuple[Array, tuple[int,
     return array.astype(dtype, order="C", copy=False).reshape(-1), array.shape
 
 
+def require_list(arrays: Any) -> None:
+    if not isinstance(arrays, Iterable) or getattr(arrays, "ndim", 1) == 0:
+        raise InputError(f"expected a list of arrays, not {type(arrays).__name__}")
+
+
 def flat_terms(arrays: Iterable[Any]) -> tuple[list[Array], tuple[int, ...]]:
     """`flat_term` for arrays that must have one shape."""
-    if not isinstance(arrays, Iterable):
-        raise InputError(f"expected a list of arrays, not {type(arrays).__name__}")
+    require_list(arrays)
     pairs = [flat_term(array, f"array {index}") for index, array in enumerate(arrays)]
     for index, (_, shape) in enumerate(pairs):
         if shape != pairs[0][1]:

@@ -1,5 +1,6 @@
 """The number formats of PRISM v2.0, and their NumPy types."""
 
+import operator
 from enum import IntEnum
 from typing import Any, TypeAlias
 
@@ -48,6 +49,20 @@ def minimum_bits(terms: int) -> int:
     return BASE_BITS + (terms - 1).bit_length()
 
 
+def integer(value: Any, name: str) -> int:
+    """An argument as Python's own integer, which neither overflows nor upsets JSON."""
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise InputError(f"{name} is {value!r}, but must be an integer") from None
+
+
+def kulisch_width(kulisch_bits: Any) -> int:
+    if (bits := integer(kulisch_bits, "kulisch_bits")) not in KULISCH_BITS:
+        raise InputError(f"kulisch_bits is {bits}, but must be from 8 to 4096")
+    return bits
+
+
 def value_bytes(format: int, kulisch_bits: int) -> int:
     """The size of one value of a concrete format."""
     return 1 + (kulisch_bits + 7) // 8 if format == Format.KULISCH else DTYPES[format].itemsize
@@ -76,7 +91,7 @@ def result_format(dtype: Any) -> Format:
     try:
         named = _BY_NAME.get(dtype.lower()) if isinstance(dtype, str) else None
         return named or _BY_TYPE[np.dtype(dtype).type]
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, SyntaxError, TypeError, ValueError):
         name = getattr(dtype, "__name__", dtype)
         raise InputError(
             f"the result type cannot be {name}: "

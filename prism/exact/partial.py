@@ -12,7 +12,7 @@ import numpy as np
 
 from prism.errors import InputError
 from prism.exact.accumulator import BLOCK_LANES, widen
-from prism.exact.arrays import flat_term
+from prism.exact.arrays import flat_term, require_list
 from prism.exact.environment import DefaultEnvironment
 from prism.exact.formats import Array, Format, format_of
 
@@ -32,8 +32,7 @@ class PartialSum:
     @staticmethod
     def of(terms: Iterable[Any]) -> "PartialSum":
         """The sum of terms that will not change while it is in use."""
-        if not isinstance(terms, Iterable) or getattr(terms, "ndim", 1) == 0:
-            raise InputError(f"expected a list of arrays, not {type(terms).__name__}")
+        require_list(terms)
         total = PartialSum()
         # A generator may hand over the same buffer again.
         may_borrow = isinstance(terms, Sequence | np.ndarray)
