@@ -36,13 +36,16 @@ def replacing(path: Path) -> Iterator[Path]:
         yield path  # A pipe, a device or an open descriptor must not be renamed over.
         return
     target = path.resolve()
-    scratch = target.with_name(f".{os.getpid()}.{target.name}")
+    owner = os.getpid()
+    scratch = target.with_name(f".{owner}.{target.name}")
     try:
         scratch.touch()
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
     try:
         yield scratch
-        scratch.replace(target)
+        if os.getpid() == owner:  # a forked child leaves the block too
+            scratch.replace(target)
     finally:
-        scratch.unlink(missing_ok=True)
+        if os.getpid() == owner:
+            scratch.unlink(missing_ok=True)

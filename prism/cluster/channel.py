@@ -10,6 +10,7 @@ import os
 import socket
 import types
 import typing
+import weakref
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from pathlib import Path
@@ -114,11 +115,24 @@ def _converter(kind: Any) -> Callable[[Any], Any]:
 _READERS = {kind.__name__: _converter(kind) for kind in typing.get_args(Message)}
 
 
+_sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+
+
+def _close_inherited() -> None:
+    """A forked child's copies would hide its parent's death, and keep its seat taken."""
+    for connection in list(_sockets):
+        connection.close()
+
+
+os.register_at_fork(after_in_child=_close_inherited)
+
+
 class Channel:
     """Never blocks once it is open."""
 
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
+        _sockets.add(connection)
         self.backlog = bytearray()  # not yet taken by the kernel; `send` tries again
         self._partial = b""
         self._lines: list[bytes] = []
@@ -138,8 +152,11 @@ class Channel:
             self.socket.recv(1 << 20)  # unread bytes would turn our last words into a reset
         self.socket.close()
 
-    def send_json(self, data: Any) -> None:
+    def queue_json(self, data: Any) -> None:
         self.backlog += _encode(data).encode() + b"\n"
+
+    def send_json(self, data: Any) -> None:
+        self.queue_json(data)
         self.send(())
 
     def send(self, messages: Iterable[Message]) -> None:

@@ -23,18 +23,18 @@ class Job(NamedTuple):
     spec: ClusterSpec
     name: str
     manager: Address
-    listener: int  # the manager's socket
-    capture: Path | None
+    descriptor: int | None  # the manager's socket, or a switch's capture
 
 
 def _service(job: Job) -> Coroutine[Any, Any, None]:
     if job.name == "manager":
         from prism.cluster.api import serve_manager
 
-        return serve_manager(job.spec, socket.socket(fileno=job.listener), job.manager.token)
+        return serve_manager(job.spec, socket.socket(fileno=job.descriptor), job.manager.token)
     from prism.cluster.switch_service import SwitchService
 
-    return SwitchService(job.spec, job.name, job.manager, job.capture).serve()
+    capture = Path(f"/dev/fd/{job.descriptor}") if job.descriptor else None
+    return SwitchService(job.spec, job.name, job.manager, capture).serve()
 
 
 def _die(error: BaseException | str) -> NoReturn:

@@ -1,5 +1,6 @@
 """Starts a cluster's manager and switches as processes on this host, and stops them."""
 
+import fcntl
 import http.client
 import json
 import os
@@ -7,9 +8,10 @@ import pickle
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+import weakref
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import prism
 from prism.cluster.access import open_listener, own_address
@@ -28,10 +30,24 @@ _ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
 }
+_launchers: "weakref.WeakSet[Launcher]" = weakref.WeakSet()
+
+
+def _disown_inherited() -> None:
+    """A forked child must neither keep its parent's processes alive nor stop them."""
+    for launcher in list(_launchers):
+        while launcher.processes:
+            process = launcher.processes.popitem()[1]
+            process.returncode = 0
+            with suppress(OSError), process:
+                pass
+
+
+os.register_at_fork(after_in_child=_disown_inherited)
 
 
 class Launcher:
-    def __init__(self, spec: ClusterSpec, capture: Path | None = None) -> None:
+    def __init__(self, spec: ClusterSpec, capture: IO[bytes] | None = None) -> None:
         if len(spec.switches) >= MOST_PROCESSES:
             raise InputError(
                 f"the tree has {len(spec.switches):,} switches, past the limit of "
@@ -40,6 +56,7 @@ class Launcher:
         self.spec, self._capture = spec, capture
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self.address = own_address(spec.listen)
+        _launchers.add(self)
 
     def start(self) -> None:
         try:
@@ -54,12 +71,12 @@ class Launcher:
         """Starts one member, in place of an earlier process of that name."""
         self._end(name)
         if name != "manager":
-            self._spawn(name, ())
+            self._spawn(name, self._capture.fileno() if self._capture else None)
             return
         # Listening starts here, so that members which come up first simply wait in the backlog.
         with open_listener(self.spec.listen[0], self.address.port) as listener:
             self.address = self.address._replace(port=listener.getsockname()[1])
-            self._spawn(name, (listener.fileno(),))
+            self._spawn(name, listener.fileno())
 
     def wait_until_ready(self) -> None:
         deadline = time.monotonic() + _START_TIMEOUT + len(self.processes)
@@ -100,7 +117,7 @@ class Launcher:
         for process in self.processes.values():
             if process.stdin:
                 with suppress(OSError):
-                    process.stdin.write(b"\n")  # a forked copy of us may hold the pipe open
+                    process.stdin.write(b"\n")  # a fork by C code may hold the pipe open
                     process.stdin.close()
         deadline = time.monotonic() + 1
         for name, process in list(self.processes.items()):
@@ -108,18 +125,25 @@ class Launcher:
                 process.wait(max(0, deadline - time.monotonic()))
             self._end(name)
 
-    def _spawn(self, name: str, descriptors: tuple[int, ...]) -> None:
+    def _spawn(self, name: str, descriptor: int | None) -> None:
+        with ExitStack() as stack:
+            if descriptor is not None:
+                # If our own standard streams are closed, it may have the number of one.
+                descriptor = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 3)
+                stack.callback(os.close, descriptor)
+            self._start_process(Job(self.spec, name, self.address, descriptor))
+
+    def _start_process(self, job: Job) -> None:
         package_home = str(Path(prism.__file__).parent.parent)
-        process = self.processes[name] = subprocess.Popen(
-            [sys.executable, "-P", "-c", _PROGRAM, package_home, f"prism:{name}"],
+        process = self.processes[job.name] = subprocess.Popen(
+            [sys.executable, "-P", "-c", _PROGRAM, package_home, f"prism:{job.name}"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            pass_fds=descriptors,
+            pass_fds=[job.descriptor] if job.descriptor else [],
             env=_ENVIRONMENT | dict(os.environ),
             process_group=0,  # Ctrl-C is for the launcher, which stops them in order
         )
         assert process.stdin is not None
-        job = Job(self.spec, name, self.address, next(iter(descriptors), -1), self._capture)
         with suppress(BrokenPipeError):
             pickle.dump(job, process.stdin)
             process.stdin.flush()

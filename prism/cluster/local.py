@@ -58,13 +58,14 @@ class Cluster:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             capture = self._pcap and stack.enter_context(replacing(self._pcap))
+            file = stack.enter_context(capture.open("wb")) if capture else None
             if self.spec.link == "sim":
-                file = stack.enter_context(capture.open("wb")) if capture else None
                 self._running = Simulation(self.spec, file)
             else:
-                if capture:
-                    capture.write_bytes(FILE_HEADER)
-                self._running = Launcher(self.spec, capture)
+                if file:
+                    file.write(FILE_HEADER)
+                    file.flush()
+                self._running = Launcher(self.spec, file)
                 self._running.start()
                 stack.callback(self._running.stop)
             self._cleanup = stack.pop_all()

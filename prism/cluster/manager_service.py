@@ -175,7 +175,9 @@ class ManagerService:
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError, OSError):
             raise ChannelClosedError from None
         self._members[channel], self.channels[member] = member, channel
-        channel.send_json(welcome)
+        # It leaves with this turn's messages, so that a rank has its numbering when it connects.
+        channel.queue_json(welcome)
+        self._backlogged.add(channel)
 
     def _seat(self, hello: dict[str, Any], now: float) -> tuple[Member, dict[str, Any]]:
         limits = int(hello["mtu"]), int(hello["buffer_bytes"])
@@ -195,6 +197,8 @@ class ManagerService:
             mac_bytes(hello["mac"]), mtu=limits[0], buffer_bytes=limits[1], buffer_frames=frames
         )
         members = None if members is None else list(map(int, members))
+        if name == ",".join(map(str, sorted(self.spec.tree.ranks))):
+            name = "world"  # to list every rank is to ask for the default group
         group = self.manager.add_rank(name, members, rank, site, bool(hello["has_history"]), now)
         if site.mac != self.spec.macs[f"rank{rank}"] or rank in self._own_macs:
             self._own_macs[rank] = site.mac.hex()

@@ -129,5 +129,5 @@ class SwitchService:
 def _append(path: Path, parcels: Sequence[Parcel]) -> None:
     """All switches add to one file, before they act on the frames, so it is in causal order."""
     with path.open("ab") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+        fcntl.lockf(file, fcntl.LOCK_EX)
         file.write(pcap.records(parcels, time.time()))
