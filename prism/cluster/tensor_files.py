@@ -126,7 +126,7 @@ class Inputs:
         if self._cast is None or array.dtype == DTYPES[self._cast]:
             return array
         with np.errstate(all="ignore"):
-            numbers = array.astype(np.float64, order="C").reshape(-1)
+            numbers = _odd_floats(array.reshape(-1))
             try:
                 result = nearest(numbers, DTYPES[self._cast])
                 misfits = np.isinf(result) & np.isfinite(numbers)
@@ -139,6 +139,14 @@ class Inputs:
                 f"which {type_name(self._cast)} cannot hold"
             )
         return result.reshape(array.shape)
+
+
+def _odd_floats(values: Array) -> Array:
+    """Float64 values that round as the given ones would, though those may have more digits."""
+    if values.dtype.kind in "iu" and values.itemsize == 8:
+        odd = values >> 11 << 11 | (values & 0x7FF != 0).astype(values.dtype) << 11
+        values = np.where(np.abs(values.astype(np.float64)) < 2**53, values, odd)
+    return values.astype(np.float64)
 
 
 def _kind(path: Path) -> str:
