@@ -29,12 +29,18 @@ class Limits(NamedTuple):
     raw: bool  # every frame as it comes, whole operations or not
 
 
+def skew(theirs: float, asked: float, answered: float) -> float:
+    """The least that another clock can be ahead of ours, which on one host is nothing."""
+    return theirs - min(max(theirs, asked), answered)
+
+
 class LiveCapture:
     def __init__(self, service: ManagerService, limits: Limits) -> None:
         self._service, self._limits = service, limits
         self._switches = [name for name in service.spec.services if name in service.channels]
         self._installations = service.manager.installer.installations
         self._earlier: dict[str, dict[str, bytes]] = {}  # STAGE bodies, by key and switch
+        self._skews: list[float] = []
         self._left_out: set[str] = set()
         self._begun: set[str] = set()
         self._winding_down = False
@@ -50,13 +56,24 @@ class LiveCapture:
 
     async def _ask(self, action: str) -> list[Any]:
         questions = (self._service.ask(n, "capture", action, _PATIENCE) for n in self._switches)
-        return await asyncio.gather(*questions)
+        asked = time.time()
+        answers = await asyncio.gather(*questions)
+        if not all(answers):
+            return []
+        if action == "start":
+            self._skews = [skew(answer["started"], asked, time.time()) for answer in answers]
+        for answer, ahead in zip(answers, self._skews, strict=True):
+            answer["started"] -= ahead
+            answer["until"] -= ahead
+            for entry in answer["entries"]:
+                entry[0] -= ahead
+        return answers
 
     async def _records(self) -> AsyncGenerator[bytes, None]:
         limits, size = self._limits, len(pcap.FILE_HEADER)
         self._note_installations()
         answers = await self._ask("start")
-        if not answers or not all(answers):
+        if not answers:
             return
         self._note_installations()
         started = max(answer["started"] for answer in answers)
@@ -64,7 +81,7 @@ class LiveCapture:
         end, last_moment = started + limits.seconds, time.monotonic() + limits.seconds + _PATIENCE
         pending: list[Any] = []
         is_last = False
-        while all(answers) and time.monotonic() < last_moment:
+        while answers and time.monotonic() < last_moment:
             until = min(answer["until"] for answer in answers)
             pending += [entry for answer in answers for entry in answer["entries"]]
             pending.sort(key=lambda entry: entry[0])

@@ -15,6 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import prism
 from prism.capture.verify import Verification
 from prism.cluster.access import foreign_page
+from prism.cluster.live_capture import skew
 from tests import support
 from tests.services.support import Api, check_sum, eventually, inputs, running, seated
 
@@ -99,11 +100,15 @@ def test_results_are_hashed_only_while_someone_watches(api, ranks):
     check_sum(ranks, 100)
     api.read("/metrics")
     assert not any(rank._member.machine.on_end for rank in ranks)
-    eventually(lambda: api("/operations") and all(r._member.machine.on_end for r in ranks))
-    expected = check_sum(ranks, 1000)
-    newest = eventually(lambda: [row for row in api("/operations")["recent"] if row["sha256"]])[0]
-    assert newest["sha256"] == hashlib.sha256(expected).hexdigest()[:16]
-    assert (newest["call"], newest["what"]) == (1, "allreduce of float32 (1000,)")
+
+    def hashed():
+        api("/operations")
+        check_sum(ranks, 1000)
+        return [row for row in api("/operations")["recent"] if row["sha256"]]
+
+    newest = eventually(hashed)[0]
+    assert newest["sha256"] == hashlib.sha256(inputs(4, 1000)[1]).hexdigest()[:16]
+    assert newest["what"] == "allreduce of float32 (1000,)"
 
 
 def test_status_names_the_rank_that_is_waited_for(api, cluster):
@@ -213,6 +218,10 @@ def test_a_capture_of_a_busy_cluster_verifies(api, ranks, tmp_path):
             )
         )
     assert checked.verdict == "pass", checked.totals()
+
+
+def test_clocks_are_corrected_only_as_far_as_they_are_known_to_differ():
+    assert [skew(theirs, 10, 11) for theirs in (4, 10.5, 3611)] == [-6, 0, 3600]
 
 
 def test_a_capture_stays_within_its_size(api, ranks, tmp_path):

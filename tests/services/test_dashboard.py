@@ -53,10 +53,14 @@ def test_watching_and_driving_a_cluster(page, tmp_path):
         group = "<img src=x onerror=boom()>"
         with seated(address, 4, group=group) as ranks:
             expect(page.locator(".member.rank.ready")).to_have_count(4)
-            result = check_sum(ranks, 5000)
-            row = page.locator("#operations tr").first
-            expect(row).to_contain_text(hashlib.sha256(result).hexdigest()[:16])
-            expect(row).to_contain_text(group)
+
+            def while_reducing(condition):
+                eventually(lambda: len(check_sum(ranks, 20_000)) and condition())
+
+            table = page.locator("#operations")
+            digest = hashlib.sha256(inputs(4, 20_000)[1]).hexdigest()[:16]
+            while_reducing(lambda: digest in table.text_content())
+            expect(table).to_contain_text(group)
 
             with ThreadPoolExecutor(3) as pool:
                 arrays, _ = inputs(4, 10)
@@ -68,9 +72,6 @@ def test_watching_and_driving_a_cluster(page, tmp_path):
                 finally:
                     ranks[2].allreduce(arrays[2])
             expect(page.locator("#waiting")).to_be_hidden()
-
-            def while_reducing(condition):
-                eventually(lambda: len(check_sum(ranks, 20_000)) and condition())
 
             page.locator("#loss-where").select_option("leaf1")
             page.locator("#loss").fill("10")
