@@ -19,7 +19,7 @@ def sum_pairs(terms: Sequence[Array], out: Array, planes: Sequence[Array]) -> Ar
     upper, minus_lower, wide = planes
     pairs = len(out) // 2
     even, odd = upper.view(np.uint32).reshape(2, pairs)
-    targets = even, odd
+    targets: Sequence[Array] = even, odd
     environment.start_rounding_up()
     for index, term in enumerate(terms):
         words = term.view(np.uint32)
@@ -38,4 +38,5 @@ def sum_pairs(terms: Sequence[Array], out: Array, planes: Sequence[Array]) -> Ar
     np.right_shift(even, _HALF, even)
     np.bitwise_and(odd, _UPPER_HALF, odd)
     np.bitwise_or(even, odd, out.view(np.uint32))
-    return 2 * (unsettled % pairs) + unsettled // pairs
+    is_odd, pair = np.divmod(unsettled, pairs)
+    return 2 * pair + is_odd

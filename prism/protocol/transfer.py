@@ -45,9 +45,13 @@ class Call:
     transfer: "Transfer | None" = None
     asked: bool = False
     explanation: str | None = None
+    _made_for: tuple[int, int, int] | None = None  # if `out` is not the caller's
 
     def prepare_output(self, length: int, output: int, kulisch_bits: int) -> Array:
-        if self.out is None:
+        # A key that was only a guess may have been for another length, type or width.
+        wanted = length, output, kulisch_bits
+        if self.out is None or self._made_for not in (None, wanted):
+            self._made_for = wanted
             size = value_bytes(Format.KULISCH, kulisch_bits)
             is_native = output in DTYPES
             self.out = (

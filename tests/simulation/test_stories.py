@@ -75,3 +75,12 @@ def test_a_stage_that_comes_after_its_own_abort_does_not_block_later_keys():
     later = call(simulation, 0, 2)
     wait(simulation, 1)
     assert later.result == 2
+
+
+def test_a_rank_with_no_terms_gets_the_real_type_and_not_the_foreseen_one():
+    simulation = cluster(2)
+    for term in [np.float16([1, 2])] * 4 + [np.float32([0.1, 0.2])]:
+        calls = [Request(range(2)).of_terms(t, None, None, 5, {}).call for t in ([], [term])]
+        simulation.run_calls(calls, lambda: None)
+        wait(simulation, 0.1)
+        assert [each.result.tobytes() for each in calls] == [term.tobytes()] * 2
