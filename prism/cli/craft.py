@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from prism.cli._paths import keep_apart
 from prism.files import replacing
 
 app = typer.Typer()
@@ -21,6 +22,7 @@ def craft(
     from prism.capture.craft import craft_file, write_pcap
     from prism.capture.names import counted
 
+    keep_apart(output, spec)
     frames = craft_file(spec)
     if output is None:
         sys.stdout.writelines(f"{frame.hex()}\n" for _, frame in frames)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from prism.cli._paths import keep_apart
 from prism.errors import InputError
 from prism.files import replacing
 
@@ -56,7 +57,7 @@ def check(
     from prism.fabric.drawing import draw
 
     parameters = _parameters(define)
-    _keep_apart(svg, file, sends)
+    keep_apart(svg, file, sends)
     try:
         layout = fabric.load(file, parameters, profile=profile, as_original=as_original)
     except fabric.PaintError as error:
@@ -112,7 +113,7 @@ def run(
     from prism.fabric.traffic import feed
 
     parameters = _parameters(define)
-    _keep_apart(trace, file, sends)
+    keep_apart(trace, file, sends)
     if as_json and trace == Path("-"):
         raise InputError("--json needs standard output to itself; give --trace a file")
     layout = fabric.load(file, parameters, profile=profile, as_original=as_original)
@@ -171,7 +172,7 @@ def reduce(
         for count in words.split(",")
         for name in names
     ][:: len(names) if operation == "broadcast" else 1]
-    _keep_apart(paint, plot)
+    keep_apart(paint, plot)
     if paint and len(jobs) > 1:
         raise InputError("--paint writes one program: give one --algorithm and one --words")
     with ExitStack() as stack:
@@ -204,11 +205,6 @@ def _parameters(defines: list[str] | None) -> dict[str, int]:
         if parameters.setdefault(match[1], value) != value:
             raise InputError(f"-D gives {match[1]} two values")
     return parameters
-
-
-def _keep_apart(output: Path | None, *others: Path | None) -> None:
-    if output and output.resolve() in [other.resolve() for other in others if other]:
-        raise InputError(f"{output} is named twice, and would be overwritten")
 
 
 def _report(diagnostics: Sequence[Diagnostic], to_stderr: bool = False) -> None:

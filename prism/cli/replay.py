@@ -7,6 +7,7 @@ import typer
 from typer import Option
 
 from prism.cli._capture import CaptureFile
+from prism.cli._paths import keep_apart
 from prism.cli._target import BackendName, ProfileName
 from prism.errors import InputError
 
@@ -56,6 +57,7 @@ def replay(
     from prism.capture.report import finding_line
     from prism.capture.verify import EXIT_STATUS
 
+    keep_apart(pcap, file)
     if topspeed and multiplier is not None:
         raise InputError("give --topspeed or --multiplier, not both")
     speed = math.inf if topspeed else 1.0 if multiplier is None else multiplier

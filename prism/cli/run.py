@@ -90,6 +90,8 @@ def run(
     if not inputs:
         needing_input = {"output": output, "pcap": pcap, "tree": tree, "dtype": dtype, "root": root}
         needing_input |= {"cluster": cluster, "backend": backend, "profile": profile, "cast": cast}
+        needing_input |= {"partial": partial, "kulisch-bits": kulisch_bits, "timeout": timeout}
+        needing_input["accumulator"] = None if accumulator == "kulisch_fixed" else accumulator
         for name, value in needing_input.items():
             if value is not None:
                 raise InputError(f"--{name} needs input files, one for each rank")

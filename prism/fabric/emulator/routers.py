@@ -20,7 +20,7 @@ from prism.fabric.machine import OPPOSITE, PORTS
 from prism.fabric.wavelets import CONTROL, FLIP, READY_SHIFT, Ints, first_command
 
 # A FIFO's gate is 0 when closed, or one more than the number of its source port.
-CORE_GATE, IO_GATE = 6, 7
+CORE_GATE = 6
 GATE_BITS = 3
 GATE_MASK = (1 << GATE_BITS) - 1
 
