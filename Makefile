@@ -26,10 +26,11 @@ bench: $(VENV)/.has-bench
 pcaps: $(VENV)/.has-plot
 	$(BIN)/python pcaps/rebuild.py
 
-$(BIN)/python:
+# Debian without python3-venv leaves a python behind, but no pip.
+$(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 # One stamp for each extra, so that a second run installs nothing.
-$(VENV)/.has-%: pyproject.toml | $(BIN)/python
+$(VENV)/.has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@
