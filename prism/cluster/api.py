@@ -13,6 +13,7 @@ from aiohttp.http import HttpProcessingError
 from prism.cluster import observer
 from prism.cluster.access import EVERYWHERE, foreign_page, is_authorised, is_loopback
 from prism.cluster.channel import LINK_HEADER, UPGRADE
+from prism.cluster.descriptors import prepare_for_many_members
 from prism.cluster.live_capture import Limits, LiveCapture
 from prism.cluster.manager_service import ManagerService
 from prism.cluster.observer import Survey
@@ -71,8 +72,12 @@ async def join(request: web.Request) -> web.Response:
     if request.headers.get("Upgrade") != UPGRADE or request.transport is None:
         raise web.HTTPUpgradeRequired(text=f"only members join, with `Upgrade: {UPGRADE}`")
     service = request.app[SERVICE]
-    connection = request.transport.get_extra_info("socket").dup()
-    request.transport.abort()
+    try:
+        connection = request.transport.get_extra_info("socket").dup()
+    except OSError:  # out of descriptors; the member tries again
+        return web.Response()
+    finally:
+        request.transport.abort()
     link = service.spec.link
     if service.spec.manager_interface and is_loopback(request.remote or ""):
         link += f" {service.spec.manager_interface}"  # where this host's ranks are, by default
@@ -218,6 +223,7 @@ async def serve_manager(
     on_ready: Callable[[], None] = lambda: None,
 ) -> None:
     """Runs until it is cancelled. Unless it is `alone`, the switches are on this host."""
+    prepare_for_many_members()
     host = listener.getsockname()[0]
     service = ManagerService(spec, "127.0.0.1" if host == EVERYWHERE and not alone else host)
     app = web.Application(middlewares=[guard], client_max_size=LONGEST_BODY)
