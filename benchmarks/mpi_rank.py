@@ -1,4 +1,4 @@
-"""One rank of Open MPI, under `mpirun`, timed with our own loop. Prints the seconds for each size."""
+"""One rank of Open MPI under `mpirun`, timed with our own loop. Prints seconds by size."""
 
 import json
 import sys

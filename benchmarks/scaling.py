@@ -1,4 +1,4 @@
-"""How allreduce holds up under loss, length, repetition and changing data, and how fast it starts."""
+"""Allreduce under loss, length, repetition and changing data, and how fast it starts."""
 
 import re
 import subprocess

@@ -5,8 +5,8 @@
   match what it prints, with `...` standing for any text. A command that is meant to fail ends in
   `# exit status N`.
 - A block under `<!-- file: NAME -->` is saved as NAME for later blocks.
-- A block under `<!-- tested by: tests/FILE.py::TEST -->` needs more than a scratch directory, and is
-  left to that test. `<!-- needs: NAME -->` skips a page without that module or program.
+- A block under `<!-- tested by: tests/FILE.py::TEST -->` needs more than a scratch directory, and
+  is left to that test. `<!-- needs: NAME -->` skips a page without that module or program.
 - `text` and `mermaid` blocks are not examples.
 """
 

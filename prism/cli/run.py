@@ -88,10 +88,10 @@ def run(
     if cluster and tree:
         raise InputError("give --tree or --cluster, not both")
     if not inputs:
-        needing_input = {"output": output, "pcap": pcap, "tree": tree, "dtype": dtype, "root": root}
-        needing_input |= {"cluster": cluster, "backend": backend, "profile": profile, "cast": cast}
-        needing_input |= {"partial": partial, "kulisch-bits": kulisch_bits, "timeout": timeout}
-        needing_input["accumulator"] = None if accumulator == "kulisch_fixed" else accumulator
+        needing_input: dict[str, object] = {"output": output, "pcap": pcap, "tree": tree}
+        needing_input |= {"dtype": dtype, "root": root, "cast": cast, "timeout": timeout}
+        needing_input |= {"cluster": cluster, "backend": backend, "profile": profile}
+        needing_input |= {"partial": partial, "kulisch-bits": kulisch_bits}
         for name, value in needing_input.items():
             if value is not None:
                 raise InputError(f"--{name} needs input files, one for each rank")

@@ -39,7 +39,8 @@ class Case(NamedTuple):
     def values(self, rank: int) -> Array:
         rng = np.random.default_rng(rank)
         if self.format == Format.INT8:  # so that any number of ranks cannot overflow
-            return rng.integers(-1, 2, self.elements, np.int8) * (rank < 127)
+            most = int(rank < 127)
+            return rng.integers(-most, most + 1, self.elements, np.int8)
         return rng.standard_normal(self.elements, np.float32).astype(DTYPES[self.format])
 
 

@@ -39,4 +39,4 @@ def sum_pairs(terms: Sequence[Array], out: Array, planes: Sequence[Array]) -> Ar
     np.bitwise_and(odd, _UPPER_HALF, odd)
     np.bitwise_or(even, odd, out.view(np.uint32))
     is_odd, pair = np.divmod(unsettled, pairs)
-    return 2 * pair + is_odd
+    return np.asarray(2 * pair + is_odd)

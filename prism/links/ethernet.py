@@ -21,7 +21,8 @@ from prism.links.ethernet_interfaces import Interface, choose_ports, interfaces
 from prism.protocol.machine import Hop, Outbox
 from prism.wire.batch import find_trains
 from prism.wire.codes import ETHERNET_HEADER_BYTES, MTUS, Opcode
-from prism.wire.layout import STREAM, STREAM_DTYPE
+from prism.wire.frames import STREAM_OFFSETS
+from prism.wire.layout import STREAM
 from prism.wire.train import VALUES_OFFSET, Train, frame_count, macs_of
 
 _RING_BYTES = 12 << 20  # the windows of four streams, and a little more
@@ -29,7 +30,7 @@ _BATCH_FRAMES = 1024  # fewer than the ring holds at any MTU
 _FEW_FRAMES = 8  # fewer than this are cheaper one by one
 _ENOUGH_FRAMES = 128
 _PAUSE_SECONDS, _MOST_PAUSES = 150e-6, 5
-_OPCODE_AT, _FLAGS_AT = ((STREAM_DTYPE.fields or {})[name][1] for name in ("opcode", "flags"))
+_OPCODE_AT, _FLAGS_AT = STREAM_OFFSETS["opcode"], STREAM_OFFSETS["flags"]
 _STREAM_OPCODES = int(Opcode.DATA), int(Opcode.RESULT)
 _NEIGHBOURS_SECONDS = 1.0  # a member may come back on another host
 

@@ -36,7 +36,7 @@ class Ending(NamedTuple):
 class Manager(Machine):
     def __init__(self, tree: Node, settings: Settings, job_id: int) -> None:
         super().__init__()
-        self.tree, self.settings = tree, settings
+        self.tree, self.settings, self.job_id = tree, settings, job_id
         self.messages: list[tuple[Member, Message]] = []
         self.installer = Installer(settings.manager_mac, job_id, self.outbox)
         self.groups: dict[str, Group] = {}
@@ -57,6 +57,7 @@ class Manager(Machine):
         self.switches[name] = site
         if has_channel:
             self._with_channel.add(name)
+            self.messages.append((name, messages.Reign(self.job_id)))
         self.installer.add_switch(name, site)
         for child, parent in self._parents.items():
             if name in (child, parent) and child in self._with_channel and parent in self.switches:

@@ -154,6 +154,12 @@ class Fail(NamedTuple):
 # Between the manager and a switch, and for an inquiry also a rank.
 
 
+class Reign(NamedTuple):
+    """The manager's job ID, told to each switch that joins."""
+
+    job_id: int
+
+
 class Parent(NamedTuple):
     mac: str
     address: str | None
@@ -206,6 +212,7 @@ Message: TypeAlias = (
     | Gathered
     | Explain
     | Fail
+    | Reign
     | Parent
     | Fault
     | Inquire

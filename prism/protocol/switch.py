@@ -16,7 +16,7 @@ from prism.protocol.backend import Backend
 from prism.protocol.bindings import check_control
 from prism.protocol.express import Express, Timetable
 from prism.protocol.machine import NEVER, Hop, Machine
-from prism.protocol.messages import Fault, Inquire, Message, Parent, Testify
+from prism.protocol.messages import Fault, Inquire, Message, Parent, Reign, Testify
 from prism.protocol.reduction import Blueprint, Reduction, Shared
 from prism.wire.codes import MTUS, Command, ControlStatus
 from prism.wire.context import encode_pages, read_page
@@ -68,6 +68,8 @@ class Switch(Machine):
         self._transactions: OrderedDict[tuple[bytes, int, int], tuple[bytes, int]] = OrderedDict()
         self._busy: dict[bytes, Reduction] = {}
         self._expresses: dict[bytes, Express] = {}  # those that wait for something
+        self._job: int | None = None
+        self._former_jobs: list[int | None] = []  # of lost managers, whose frames may still come
         self._completed: list[bytes] = []
         self._completed_at = self._sweep_at = NEVER
         self._admit = lru_cache(256)(self._judge)
@@ -77,7 +79,10 @@ class Switch(Machine):
         self._shared.lanes_per_step = lanes
 
     def handle(self, message: Message, now: float) -> None:
-        if isinstance(message, Parent):
+        if isinstance(message, Reign):
+            self._job = message.job_id
+            self._former_jobs = [job for job in self._former_jobs[-15:] if job != self._job]
+        elif isinstance(message, Parent):
             self._shared.addresses[bytes.fromhex(message.mac)] = message.address
         elif isinstance(message, Inquire):
             installed = self.contexts.get(key := bytes.fromhex(message.key))
@@ -87,6 +92,7 @@ class Switch(Machine):
     def disconnect(self) -> None:
         """The channel to the manager has closed, which voids every key that it issued."""
         self.messages.clear()
+        self._former_jobs.append(self._job)
         for key in list(self.contexts):
             self._remove(key)
 
@@ -267,6 +273,8 @@ class Switch(Machine):
         self, key: bytes, family: Family, generation: Generation, body: bytes, hop: Hop, now: float
     ) -> int:
         profile = self.profile
+        if family[0] in self._former_jobs:  # nothing would ever remove it from hardware
+            raise FrameError("stale", "the manager of this key is gone")
         status, blueprint, timetable = self._admit(body)
         if profile.hardware and status:
             return status

@@ -38,11 +38,12 @@ from prism.wire.layout import (
 )
 from prism.wire.train import MIXED, VALUES_OFFSET, Cargo, Parcel, Route, Train
 
+STREAM_OFFSETS = {name: field[1] for name, field in dict(STREAM_DTYPE.fields or ()).items()}
 LARGEST_MTU = codes.MTUS[-1]
 _OPCODES, _COMMANDS = frozenset(Opcode), frozenset(Command)
 _CONCRETE = frozenset(Format) - {Format.AUTO}
 _ALL_FLAGS = sum(codes.StreamFlag)
-_ENDPOINT_OFFSET = (STREAM_DTYPE.fields or {})["destination_endpoint"][1]
+_ENDPOINT_OFFSET = STREAM_OFFSETS["destination_endpoint"]
 
 
 class ControlFrame(NamedTuple):

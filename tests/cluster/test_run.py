@@ -1,7 +1,6 @@
 """`prism run` and `prism bench`, as users type them."""
 
 import json
-import os
 import pickle
 import signal
 import subprocess
@@ -153,7 +152,7 @@ def test_a_long_run_shows_progress_and_stops_cleanly(tmp_path, blow):
         process.send_signal(blow)
         assert "Traceback" not in process.stderr.read()
         wait_for(lambda: process.poll() == 128 + blow)
-    assert sorted(os.listdir(tmp_path)) == files
+    assert sorted(path.name for path in tmp_path.iterdir()) == files
 
 
 def test_bench_reports_checked_rows_and_draws_them(tmp_path):

@@ -1,6 +1,7 @@
 """Particular turns of events, each of which once went wrong under some seed."""
 
 import numpy as np
+import pytest
 
 from prism.cluster.calls import Request
 from prism.cluster.simulation import Simulation
@@ -56,8 +57,11 @@ def test_a_restarted_rank_that_reaches_a_new_manager_first_takes_up_the_others_n
     assert [each.result for each in calls] == [2, 2, 11, 11]
 
 
-def test_a_stage_that_comes_after_its_own_abort_does_not_block_later_keys():
-    simulation = cluster(1)
+@pytest.mark.parametrize(
+    ("profile", "restart"), [("software", False), ("fpga", False), ("fpga", True)]
+)
+def test_a_stage_that_outlives_its_abort_or_its_manager_does_not_block_later_keys(profile, restart):
+    simulation = cluster(1, profile=profile)
     receivers, process = simulation.network.receivers, simulation.processes["root"]
     deliver, held = receivers[process.address], []
 
@@ -70,8 +74,12 @@ def test_a_stage_that_comes_after_its_own_abort_does_not_block_later_keys():
     abandoned = call(simulation, 0, 1, timeout=0.01)
     wait(simulation, 0.1)
     receivers[process.address] = deliver
+    if restart:
+        simulation.kill("manager")
+        simulation.start("manager")
+        wait(simulation, 0.1)
     deliver([(held[0][0], Hop(0, "late"))])
-    assert abandoned.error and len(simulation.switch("root").contexts) == 1
+    assert abandoned.error and len(simulation.switch("root").contexts) == (not restart)
     later = call(simulation, 0, 2)
     wait(simulation, 1)
     assert later.result == 2
