@@ -18,7 +18,7 @@ def test_an_input_is_not_overwritten(tmp_path, command, source, option):
     assert (tmp_path / "input").read_bytes() == (ROOT / source).read_bytes()
 
 
-@pytest.mark.parametrize("option", [("--accumulator", "fp32_arrival"), ("--timeout", 1)])
+@pytest.mark.parametrize("option", [("--kulisch-bits", 300), ("--timeout", 1)])
 def test_the_demonstration_refuses_an_option_that_it_would_ignore(option):
     assert f"{option[0]} needs input files" in prism("run", *option, status=2).stderr
 
