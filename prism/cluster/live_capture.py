@@ -60,7 +60,7 @@ class LiveCapture:
         answers = await asyncio.gather(*questions)
         if not all(answers):
             return []
-        if action == "start":
+        if action != "fetch":
             self._skews = [skew(answer["started"], asked, time.time()) for answer in answers]
         for answer, ahead in zip(answers, self._skews, strict=True):
             answer["started"] -= ahead
@@ -72,27 +72,28 @@ class LiveCapture:
     async def _records(self) -> AsyncGenerator[bytes, None]:
         limits, size = self._limits, len(pcap.FILE_HEADER)
         self._note_installations()
-        answers = await self._ask("start")
+        answers = await self._ask("start raw" if limits.raw else "start")
         if not answers:
             return
         self._note_installations()
         started = max(answer["started"] for answer in answers)
         self._left_out = {key for answer in answers for key in answer["under_way"]}
-        end, last_moment = started + limits.seconds, time.monotonic() + limits.seconds + _PATIENCE
+        end = started + limits.seconds
         pending: list[Any] = []
         is_last = False
-        while answers and time.monotonic() < last_moment:
+        while answers:
             until = min(answer["until"] for answer in answers)
             pending += [entry for answer in answers for entry in answer["entries"]]
             pending.sort(key=lambda entry: entry[0])
             due = [entry for entry in pending if entry[0] < until]
             del pending[: len(due)]
-            chunk = bytearray()
+            chunk, is_behind = bytearray(), any(answer["is_behind"] for answer in answers)
             for when, key, is_stream, text in due:
                 if when >= end and limits.raw:
                     break
                 # Half the size is kept for the operations that have begun.
-                self._winding_down |= when >= end or size + len(chunk) > limits.size // 2
+                is_enough = when >= end or is_behind or size + len(chunk) > limits.size // 2
+                self._winding_down |= is_enough and bool(self._begun)
                 if is_stream and when < started:
                     self._left_out.add(key)
                 for record in self._select(when, key, is_stream, base64.b64decode(text)):
@@ -106,12 +107,18 @@ class LiveCapture:
             is_over = until >= end + _GRACE_SECONDS * (not limits.raw) or (is_last and not has_more)
             if is_over or any(a["ended"] and a["until"] == until for a in answers):
                 return
-            if not limits.raw and (self._winding_down or until >= end):
+            awaits_first = not self._begun and any(map(self._is_installed, self._left_out))
+            if not limits.raw and (self._winding_down or until >= end) and not awaits_first:
                 # Their last frames were sent before this moment, and so come with the next answers.
-                is_last = not any(bytes.fromhex(key) in self._installations for key in self._begun)
+                is_last = not any(map(self._is_installed, self._begun))
                 self._winding_down = True
+                for name in self._switches:
+                    self._service.tell(name, "capture only", sorted(self._begun))
             await asyncio.sleep(0 if has_more else _PAUSE)
             answers = await self._ask("fetch")
+
+    def _is_installed(self, key: str) -> bool:
+        return bytes.fromhex(key) in self._installations
 
     def _note_installations(self) -> None:
         self._earlier |= {key.hex(): each.part.bodies for key, each in self._installations.items()}

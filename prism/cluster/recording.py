@@ -3,7 +3,7 @@
 import base64
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from prism.errors import FrameError
@@ -23,7 +23,8 @@ _ABANDONED_SECONDS = 10.0
 class Recording:
     """It has no gaps: when it is full, or nobody fetches it, it ends."""
 
-    def __init__(self, switch: Switch, tap: Tap) -> None:
+    def __init__(self, switch: Switch, tap: Tap, raw: bool) -> None:
+        """Unless `raw`, it passes over the operations that are under way."""
         self._tap = tap
         self._entries: deque[tuple[float, str, bool, bytes]] = deque()
         self._size = 0
@@ -32,6 +33,8 @@ class Recording:
         self._under_way = [
             key.hex() for key, each in switch.contexts.items() if each.reduction or each.express
         ]
+        self._passed_over = set() if raw else set(self._under_way)
+        self._only: set[str] | None = None
         tap.recorders.append(self._record)
 
     def fetch(self) -> dict[str, Any]:
@@ -48,8 +51,14 @@ class Recording:
             "entries": entries,
             "until": self._entries[0][0] if self._entries else self._ended or self._fetched,
             "more": bool(self._entries),
+            "is_behind": self._size > _MOST_BYTES // 4,
             "ended": bool(self._ended and not self._entries),
         }
+
+    def keep_only(self, keys: Iterable[str]) -> None:
+        self._only = only = set(keys)
+        self._entries = deque(entry for entry in self._entries if entry[1] in only)
+        self._size = sum(len(entry[3]) + _ENTRY_BYTES for entry in self._entries)
 
     def end(self) -> None:
         if not self._ended:
@@ -69,6 +78,8 @@ class Recording:
                 )
             except FrameError:
                 opcode, key = Opcode.CONTROL, b""
+            if key.hex() in self._passed_over or (self._only and key.hex() not in self._only):
+                continue
             records = pcap.records([parcel], now)
             self._entries.append((now, key.hex(), opcode != Opcode.CONTROL, records))
             self._size += len(records) + _ENTRY_BYTES

@@ -51,6 +51,7 @@ class SwitchService:
             "settings": self._take_settings,
             "faults": lambda data: self._set_faults(Faults.from_data(data)),
             "capture": self._capture,
+            "capture only": self._capture_only,
         }
         self._faults = spec.switches[name].faults
         self._recording: Recording | None = None
@@ -119,12 +120,16 @@ class SwitchService:
         self._faults = faults
         self.tap.set_faults(faults)
 
+    def _capture_only(self, keys: list[str]) -> None:
+        if self._recording:
+            self._recording.keep_only(keys)
+
     def _capture(self, action: str) -> dict[str, Any] | None:
         if self._recording and action != "fetch":
             self._recording.end()
             self._recording = None
-        if action == "start":
-            self._recording = Recording(self.switch, self.tap)
+        if action in ("start", "start raw"):
+            self._recording = Recording(self.switch, self.tap, raw=action == "start raw")
         return self._recording.fetch() if self._recording else None
 
 

@@ -220,6 +220,12 @@ def test_a_capture_of_a_busy_cluster_verifies(api, ranks, tmp_path):
     assert checked.verdict == "pass", checked.totals()
 
 
+def test_a_short_capture_of_long_operations_waits_for_a_whole_one(api, ranks, tmp_path):
+    api("/faults", "PUT", {"delay": 0.05})
+    with kept_busy(ranks):
+        eventually(lambda: capture(api, "seconds=0.01", tmp_path / "a.pcap").verdict == "pass")
+
+
 def test_clocks_are_corrected_only_as_far_as_they_are_known_to_differ():
     assert [skew(theirs, 10, 11) for theirs in (4, 10.5, 3611)] == [-6, 0, 3600]
 
