@@ -124,7 +124,9 @@ class Ring:
             if not memory[starts[first + count]] & _FILLED:
                 return count
         end = first + most
-        return bisect_left(starts, True, first, end, key=lambda at: not memory[at] & _FILLED) - first
+        return (
+            bisect_left(starts, True, first, end, key=lambda at: not memory[at] & _FILLED) - first
+        )
 
     def head(self, index: int, size: int) -> bytes:
         """The first bytes of a frame that waits."""
