@@ -7,7 +7,7 @@ from prism.exact import Accumulator, Sum, Values
 
 class NumpyBackend:
     accumulators: tuple[Accumulator, ...] = (Accumulator.KULISCH_FIXED, Accumulator.FP32_ARRIVAL)
-    lanes_per_step = 1 << 18
+    lanes_per_step = 1 << 21
 
     def add(self, children: Sequence[Values]) -> Sum:
         return Sum(children)

@@ -21,7 +21,7 @@ from prism.exact.formats import DTYPES, Array, Format, value_bytes
 from prism.exact.kulisch import FLOAT_LIMBS, Kulisch, Values, limb_unit
 from prism.exact.rounding import bits_of, round_into
 
-BLOCK_LANES = 16384  # the float64 planes of one block stay in the second-level cache
+BLOCK_LANES = 49152  # long enough to hide the cost of a NumPy call, and short enough for the cache
 _LIMB_LANES = 4096
 _WORTH_PAIRING = 4096
 _FP16, _BF16, _INT8 = DTYPES[Format.FP16], DTYPES[Format.BF16], DTYPES[Format.INT8]

@@ -1,5 +1,6 @@
 """Ethernet frames in VXLAN (RFC 7348). On Linux, one system call moves up to 64 kB of them."""
 
+import select
 import socket
 import struct
 import sys
@@ -21,7 +22,8 @@ _IP_AND_UDP_BYTES = 28
 _LARGEST_DATAGRAM = 0xFFFF - _IP_AND_UDP_BYTES
 _MOST_SEGMENTS = 64
 _SOCKET_BYTES = 32 << 20
-_BATCH_BYTES = 1 << 20
+_BATCH_BYTES = 4 << 20
+_BURST_GAP = 100e-6
 _LINUX = sys.platform == "linux"
 _IP_MTU, _UDP_SEGMENT, _UDP_GRO = 14, 103, 104  # Linux's; the socket module lacks them
 _GRO_SPACE = socket.CMSG_SPACE(4)
@@ -67,7 +69,9 @@ class UdpLink(Link):
         for option in (socket.SO_RCVBUF, socket.SO_SNDBUF):
             self._socket.setsockopt(socket.SOL_SOCKET, option, _SOCKET_BYTES if _LINUX else 4 << 20)
         # The kernel caps the request, and charges its own bookkeeping to what it reports.
-        self.buffer_bytes = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) // 2
+        # On loopback, datagrams stay whole and that is little; from a card it can be half.
+        reported = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
+        self.buffer_bytes = reported * 7 // 8 if path_mtu > _LARGEST_DATAGRAM else reported // 2
         self._can_segment = False
         if _LINUX:
             with suppress(OSError):
@@ -90,6 +94,10 @@ class UdpLink(Link):
             try:
                 size, extra, _, source = self._socket.recvmsg_into([memory[used:]], _GRO_SPACE)
             except BlockingIOError:
+                # A turn costs as much as dozens of datagrams, so let a burst finish first.
+                is_pouring = datagrams and datagrams[-1][1] > _LARGEST_DATAGRAM // 2
+                if is_pouring and self._is_readable_soon():
+                    continue
                 break
             if size <= len(VXLAN) or memory[used] != VXLAN[0]:
                 self.drops["not_vxlan"] += 1
@@ -113,6 +121,12 @@ class UdpLink(Link):
         sources = sources[of]
         parcels = find_trains(self._received, starts[of] + within + len(VXLAN), lengths, sources)
         return [(parcel, hops[sources[frames[0]]]) for frames, parcel in parcels]
+
+    def _is_readable_soon(self) -> bool:
+        try:  # only `select` waits for less than a millisecond
+            return bool(select.select([self], [], [], _BURST_GAP)[0])
+        except ValueError:  # the descriptor is beyond its range
+            return False
 
     def send(self, outbox: Outbox) -> None:
         laid_out = None  # the values now in `_rows`, which the next recipient may get too

@@ -29,7 +29,7 @@ from prism.wire.train import values_per_frame
 
 UPWARD_ENDPOINT = 1  # every member's own end of the edge to its parent
 FIRST_CHILD_ENDPOINT = 10
-STREAM_BYTES = 2 << 20  # the default window of one stream
+STREAM_BYTES = 8 << 20  # the largest window of one stream; each turn has a high fixed cost
 _SHARE = 4  # one operation takes at most this part of a switch's windows
 
 
@@ -176,7 +176,6 @@ class Plan:
         concrete = [Format.KULISCH if format == Format.AUTO else format for format in formats]
         fewest = min(values_per_frame(format, self._mtu, self.kulisch_bits) for format in concrete)
         limits = [self._settings.window_frames or STREAM_BYTES // frame_bytes]
-        limits.append(-(-self.length // fewest))
         limits += [self._seats[rank].buffer_bytes // frame_bytes for rank in self.signatures]
         limits += [self._seats[rank].buffer_frames for rank in self.signatures]
         for node, parent in self.tree.walk():
@@ -185,7 +184,10 @@ class Plan:
             limits.append(
                 min(room, site.buffer_frames, site.profile.window_intervals // _SHARE) // streams
             )
-        return max(1, min(limits))
+        # An even window splits into equal steps, whose seams then line up.
+        return max(
+            1, min(-(-self.length // fewest), min(limits) & ~1 if min(limits) > 8 else min(limits))
+        )
 
     def _context(self, node: Node, parent: Node | None, count: int) -> Context:
         site = self._switches[node.name]

@@ -240,7 +240,7 @@ class Reduction:
             self._imply_progress()
         # Less than a tile cannot leave yet. It holds no credit, or a small window would stall.
         for receiver in self._inputs:
-            receiver.release(min(covered, end + tile), now)
+            receiver.release(covered if covered - end < tile else end, now)
         return end > start and (covered - end >= tile or end < covered == length)
 
     def _reach(self, covered: int) -> int:
@@ -252,7 +252,9 @@ class Reduction:
         room = window.frames - max([sender.backlog for sender in self._outputs])
         if room <= 0:
             return start
-        lanes = min(room * blueprint.lanes_per_frame, self._shared.lanes_in_a_step)
+        # Children refill one half of their window while we sum the other.
+        frames = min(room, -(-window.frames // 2))
+        lanes = min(frames * blueprint.lanes_per_frame, self._shared.lanes_in_a_step)
         end = min(covered, start + max(lanes, tile))
         return end if end == window.length else end - end % tile
 

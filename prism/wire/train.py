@@ -38,6 +38,10 @@ def values_per_frame(format: int, mtu: int, kulisch_bits: int) -> int:
     return (body_room(mtu) - GROUP.size) // 4 * 4 // value_bytes(format, kulisch_bits)
 
 
+def _frame_bytes(values_bytes: int) -> int:
+    return VALUES_OFFSET + (values_bytes + 3 & ~3)
+
+
 class Route(NamedTuple):
     """What all the frames of one stream have in common."""
 
@@ -125,15 +129,16 @@ class Train(NamedTuple):
         cargo = self.cargo
         if cargo.format == MIXED:
             return max(SHORTEST_FRAME, STREAM.size + len(cargo.payload))
-        size = len(cargo.payload) // cargo.count * min(cargo.count, cargo.per_frame)
-        return VALUES_OFFSET + (size + 3 & ~3)
+        return _frame_bytes(len(cargo.payload) // cargo.count * min(cargo.count, cargo.per_frame))
 
     @property
     def wire_bytes(self) -> int:
-        frames = self.cargo.frames
-        if frames == 1:
+        cargo = self.cargo
+        if cargo.format == MIXED:
             return self.stride
-        return (frames - 1) * self.stride + self.cut(frames - 1, frames).stride
+        size = len(cargo.payload) // cargo.count
+        full, rest = divmod(cargo.count, cargo.per_frame)
+        return full * _frame_bytes(cargo.per_frame * size) + (rest and _frame_bytes(rest * size))
 
     def write_heads(self, rows: Array) -> None:
         """Writes the first `len(rows)` frames up to their values. The final frame is not one."""
