@@ -1,7 +1,7 @@
 """Exact allreduce beside Gloo and Open MPI, both inexact, in one run and with one timing loop.
 
-The peers get loopback, one thread a rank, and for MPI yielding when idle: without that, ranks
-that outnumber the cores spin against each other.
+The peers get loopback and one thread a rank. Both spin where ranks outnumber the cores, so MPI yields
+when idle, and Gloo is also run "tuned": under SCHED_BATCH, pinned and not, of which the better counts.
 """
 
 import json
@@ -27,7 +27,7 @@ KIB, MIB = 1 << 10, 1 << 20
 SIZES = (KIB, 256 * KIB, 4 * MIB, 25 * MIB)
 CASES = [Case(size, format) for format in (Format.FP32, Format.BF16) for size in SIZES]
 LARGE = Case(25 * MIB)
-ROUNDS = 7
+ROUNDS, MOST_CALLS = 5, 60
 
 
 def as_tensor(array: Array) -> torch.Tensor:
@@ -36,13 +36,20 @@ def as_tensor(array: Array) -> torch.Tensor:
     return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
 
 
-def through_torch(backend: str, ranks: int, cases: Sequence[Case]) -> dict[Case, float]:
+def through_torch(
+    backend: str, ranks: int, cases: Sequence[Case], batch: bool = False, pin: bool = False
+) -> dict[Case, float]:
     def work(rank: int, barrier: Barrier) -> Iterator[Sample]:
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
         torch.set_num_threads(1)
+        if batch:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        if pin:
+            cores = sorted(os.sched_getaffinity(0))
+            os.sched_setaffinity(0, {cores[rank % len(cores)]})
         dist.init_process_group(backend, f"file://{folder}/store", world_size=ranks, rank=rank)
         for case in cases:
-            yield sample(case, rank, barrier, dist.all_reduce, ROUNDS, as_tensor)
+            yield sample(case, rank, barrier, dist.all_reduce, ROUNDS, as_tensor, MOST_CALLS)
         dist.destroy_process_group()
 
     with tempfile.TemporaryDirectory() as folder:
@@ -53,7 +60,7 @@ def through_torch(backend: str, ranks: int, cases: Sequence[Case]) -> dict[Case,
 
 def through_connect(tree: object, cases: Sequence[Case], **options: object) -> dict[Case, float]:
     with prism.Cluster(str(tree), **options) as cluster:
-        rows = list(measure(cluster, cases, ROUNDS))
+        rows = list(measure(cluster, cases, ROUNDS, MOST_CALLS))
     assert all(row.is_exact for row in rows)
     return {row.case: row.seconds for row in rows}
 
@@ -76,22 +83,22 @@ def milliseconds(seconds: float | None) -> str:
 
 
 def main() -> None:
-    print(
-        "| Ranks | Type | Size | `connect` | torch | Gloo | MPI, TCP | MPI, shared | Against Gloo |"
-    )
-    print("|---:|---|---:|---:|---:|---:|---:|---:|---:|")
-    ours, gloo, tcp = {}, {}, {}
+    peers = "Gloo | Gloo, tuned | MPI, TCP | MPI, shared"
+    print(f"| Ranks | Type | Size | `connect` | torch | {peers} | Over Gloo | Over tuned |")
+    print("|---:|---|" + "---:|" * 9)
+    ours, gloo, tuned, tcp = {}, {}, {}, {}
     for ranks in (4, 8):
         ours[ranks], torched = through_connect(ranks, CASES), through_torch("prism", ranks, CASES)
         gloo[ranks] = through_torch("gloo", ranks, CASES)
+        tries = [through_torch("gloo", ranks, CASES, True, pin) for pin in (False, True)]
+        tuned[ranks] = {case: min(each[case] for each in tries) for case in CASES}
         tcp[ranks], shared = through_mpi(ranks, "tcp"), through_mpi(ranks, "vader")
+        columns = ours[ranks], torched, gloo[ranks], tuned[ranks], tcp[ranks], shared
         for case in CASES:
-            times = [
-                each.get(case) for each in (ours[ranks], torched, gloo[ranks], tcp[ranks], shared)
-            ]
+            times = [column.get(case) for column in columns]
             size = f"{case.size // MIB} MiB" if case.size >= MIB else f"{case.size // KIB} KiB"
-            speeds = f"{times[2] / times[0]:.1f}×, {times[2] / times[1]:.1f}×"
-            cells = [ranks, case.format.name, size, *map(milliseconds, times), speeds]
+            speeds = [f"{peer / times[0]:.1f}, {peer / times[1]:.1f}" for peer in times[2:4]]
+            cells = [ranks, case.format.name, size, *map(milliseconds, times), *speeds]
             print("|", " | ".join(map(str, cells)), "|", flush=True)
     print()
     compare("1 KiB, 4 ranks", ours[4][Case(KIB)], "MPI over TCP", tcp[4].get(Case(KIB)), 3)
@@ -101,7 +108,8 @@ def main() -> None:
             compare(work, ours[ranks][Case(size)], "MPI over TCP", tcp[ranks].get(Case(size)), 1)
     for link, tree, ranks, limit in (("udp", 4, 4, 1), ("shm", "2x4", 8, 3), ("udp", "2x4", 8, 5)):
         seconds = through_connect(tree, [LARGE], link=link)[LARGE]
-        compare(f"25 MiB, tree {tree}, `{link}`", seconds, "Gloo", gloo[ranks][LARGE], limit)
+        for name, peer in (("Gloo", gloo), ("tuned Gloo", tuned)):
+            compare(f"25 MiB, tree {tree}, `{link}`", seconds, name, peer[ranks][LARGE], limit)
 
 
 def compare(work: str, ours: float, peer: str, theirs: float | None, limit: float) -> None:

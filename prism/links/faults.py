@@ -89,6 +89,11 @@ class Injector:
         self._random = np.random.default_rng(seed)
         self._start: float | None = None
         self._burst_left = 0
+        burst_start = faults.loss / (faults.burst * (1 - faults.loss) + faults.loss)
+        self._chances = burst_start, faults.truncate, faults.duplicate, faults.reorder
+        # Counting frames to each kind's next hit leaves no work for the frames in between.
+        self._seen = 0
+        self._due = [self._gap(chance) - 1 for chance in self._chances]
 
     def apply(self, parcel: Parcel, now: float) -> Iterator[tuple[float, Parcel]]:
         """What is left of a parcel, each part with its delay."""
@@ -97,28 +102,34 @@ class Injector:
             self.counts["partitioned"] += frames
             self.lost[macs_of(parcel)] += frames
             return
-        burst_start = faults.loss / (faults.burst * (1 - faults.loss) + faults.loss)
-        chances = np.array([burst_start, faults.truncate, faults.duplicate, faults.reorder])
-        hits = self._random.random((frames, len(chances))) < chances
-        start = self._lose(parcel, frames)
-        for index in np.flatnonzero(hits.any(axis=1)).tolist():
-            if index < start:
+        base, self._seen = self._seen, self._seen + frames
+        start = self._lose(parcel, frames) if self._burst_left else 0
+        while (due := min(self._due)) < self._seen:
+            hits = [each == due for each in self._due]
+            self._due = [
+                due + self._gap(chance) if hit else each
+                for hit, each, chance in zip(hits, self._due, self._chances, strict=True)
+            ]
+            if (index := due - base) < start:
                 continue
             if index > start:
                 yield faults.delay, _cut(parcel, start, index)
-            if hits[index, 0]:
-                self._burst_left = int(self._random.geometric(1 / faults.burst))
+            if hits[0]:
+                self._burst_left = self._gap(1 / faults.burst)
                 start = index + self._lose(parcel, frames - index)
             else:
-                yield from self._disturb(_cut(parcel, index, index + 1), *hits[index, 1:])
+                yield from self._disturb(_cut(parcel, index, index + 1), *hits[1:])
                 start = index + 1
         if start < frames:
             yield faults.delay, _cut(parcel, start, frames)
 
+    def _gap(self, chance: float) -> int:
+        return int(self._random.geometric(chance)) if chance else 1 << 80
+
     def _is_cut_off(self, parcel: Parcel, now: float) -> bool:
         self._start = now if self._start is None else self._start
         age = now - self._start
-        return any(
+        return bool(self.faults.partitions) and any(
             each.start <= age < each.end and self._macs.get(each.member) in macs_of(parcel)
             for each in self.faults.partitions
         )

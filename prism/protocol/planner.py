@@ -30,6 +30,7 @@ from prism.wire.train import values_per_frame
 UPWARD_ENDPOINT = 1  # every member's own end of the edge to its parent
 FIRST_CHILD_ENDPOINT = 10
 STREAM_BYTES = 8 << 20  # the largest window of one stream; each turn has a high fixed cost
+_SMALL_WINDOW = 8
 _SHARE = 4  # one operation takes at most this part of a switch's windows
 
 
@@ -184,10 +185,10 @@ class Plan:
             limits.append(
                 min(room, site.buffer_frames, site.profile.window_intervals // _SHARE) // streams
             )
-        # An even window splits into equal steps, whose seams then line up.
-        return max(
-            1, min(-(-self.length // fewest), min(limits) & ~1 if min(limits) > 8 else min(limits))
-        )
+        most = min(limits)
+        if most > _SMALL_WINDOW:
+            most &= ~1  # so that it splits into two equal steps, whose seams then line up
+        return max(1, min(most, -(-self.length // fewest)))
 
     def _context(self, node: Node, parent: Node | None, count: int) -> Context:
         site = self._switches[node.name]

@@ -7,7 +7,7 @@ windows, and a fast child is held back by a slow one.
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from prism.errors import FrameError, NotRepresentableError, OperationError, PrismError
@@ -233,8 +233,11 @@ class Reduction:
         if covered == start or (covered < length and not blueprint.window.reliable):
             return False
         end = self._reach(covered)
-        while self._reduced < end:
-            self._sum_up_to(self._next_seam(end))
+        if end > start:
+            for cargo in blueprint.packer.pack_parts(self._sums(start, end), start, end - start):
+                for sender in self._outputs:
+                    sender.log.append(cargo)
+            self._reduced = end
         self._shared.counts["elements"] += end - start
         if end == length and not self._up:
             self._imply_progress()
@@ -258,28 +261,26 @@ class Reduction:
         end = min(covered, start + max(lanes, tile))
         return end if end == window.length else end - end % tile
 
-    def _next_seam(self, end: int) -> int:
+    def _sums(self, start: int, end: int) -> Iterator[Sum]:
+        inputs = self._inputs
+        while start < end:
+            stop = self._next_seam(start, end)
+            if self._context.record.accumulator == Accumulator.FP32_ARRIVAL:
+                inputs = sorted(inputs, key=lambda receiver: receiver.ready[0].arrival)
+                yield Sum([arrival_sum([receiver.take(start, stop) for receiver in inputs])])
+            else:
+                yield self._shared.backend.add([receiver.take(start, stop) for receiver in inputs])
+            start = stop
+
+    def _next_seam(self, start: int, end: int) -> int:
         """Stopping where a piece ends saves the copy that would join it to the next."""
-        start, tile = self._reduced, self._blueprint.packer.tile
         if end - start <= 2 * _WORTH_A_SUM:
             return end
         seam = min([receiver.ready[0].end for receiver in self._inputs])
         if seam - start < _WORTH_A_SUM:
             # Join short pieces, but copy little of a long one that follows them.
             seam = start + 2 * _WORTH_A_SUM
-        return end if seam >= end else seam - seam % tile
-
-    def _sum_up_to(self, end: int) -> None:
-        start, inputs = self._reduced, self._inputs
-        if self._context.record.accumulator == Accumulator.FP32_ARRIVAL:
-            inputs = sorted(inputs, key=lambda receiver: receiver.ready[0].arrival)
-            total = Sum([arrival_sum([receiver.take(start, end) for receiver in inputs])])
-        else:
-            total = self._shared.backend.add([receiver.take(start, end) for receiver in inputs])
-        for cargo in self._blueprint.packer.pack(total, start):
-            for sender in self._outputs:
-                sender.log.append(cargo)
-        self._reduced = end
+        return end if seam >= end else seam - seam % self._blueprint.packer.seam
 
     def _pass_results_down(self, results: Receiver, now: float) -> None:
         frames = self._blueprint.window.frames

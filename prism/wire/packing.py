@@ -1,6 +1,6 @@
 """Turns sums into cargo under a partial or output policy, AUTO included."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
 import numpy as np
@@ -42,14 +42,21 @@ class Packer:
         self._policy, self._length, self._mtu, self._bits = policy, length, mtu, kulisch_bits
         self._allocate, self._native_bytes = allocate, native_bytes
         self.tile = _AUTO_TILE if policy == Format.AUTO else self._per_frame(policy)
+        self.seam = _AUTO_TILE if policy == Format.AUTO else 1
 
     def pack(self, total: Sum, first: int) -> list[Cargo]:
+        return self.pack_parts([total], first, total.lanes)
+
+    def pack_parts(self, parts: Iterable[Sum], first: int, lanes: int) -> list[Cargo]:
+        """Consecutive sums, `lanes` in all. Under AUTO each must start at a multiple of `seam`."""
         if self._policy != Format.AUTO:
-            return [self._uniform(total, first, self._policy)]
+            return [self._uniform(parts, first, lanes, self._policy)]
         cargo = []
-        for start in range(0, total.lanes, self.tile):
-            tile = Sum([term[start : start + self.tile] for term in total.terms])
-            cargo += self._auto(tile, first + start)
+        for total in parts:
+            for start in range(0, total.lanes, self.tile):
+                tile = Sum([term[start : start + self.tile] for term in total.terms])
+                cargo += self._auto(tile, first + start)
+            first += total.lanes
         return cargo
 
     def wrap(self, values: Array, first: int, format: int) -> Cargo:
@@ -65,13 +72,14 @@ class Packer:
         last = first + count == self._length
         return Cargo(first, count, self._per_frame(format), last, format, payload)
 
-    def _uniform(self, total: Sum, first: int, format: int) -> Cargo:
-        payload = self._allocate(total.lanes * value_bytes(format, self._bits))
-        if format == Format.KULISCH:
-            total.to_elements(self._bits, payload.reshape(total.lanes, -1))
-        else:
-            total.round(payload.view(DTYPES[format]))
-        return self._cargo(first, total.lanes, format, payload)
+    def _uniform(self, parts: Iterable[Sum], first: int, lanes: int, format: int) -> Cargo:
+        payload = self._allocate(lanes * value_bytes(format, self._bits))
+        is_wide = format == Format.KULISCH
+        rest = payload.reshape(lanes, -1) if is_wide else payload.view(DTYPES[format])
+        for total in parts:
+            out, rest = rest[: total.lanes], rest[total.lanes :]
+            total.to_elements(self._bits, out) if is_wide else total.round(out)
+        return self._cargo(first, lanes, format, payload)
 
     def _auto(self, total: Sum, first: int) -> list[Cargo]:
         floats = total.to_odd_floats()
@@ -87,7 +95,7 @@ class Packer:
         common = narrowest(int(np.bitwise_and.reduce(masks)))
         uniform_bytes = GROUP.size + total.lanes * value_bytes(common, self._bits)
         if len(formats) == 1 or (not tile and mixed_bytes > _WORTH_MIXING * uniform_bytes):
-            return [self._uniform(total, first, formats[0] if tile else common)]
+            return [self._uniform([total], first, total.lanes, formats[0] if tile else common)]
         lane_formats = np.repeat(formats, counts)
         encoded = {}
         for format in sizes:
