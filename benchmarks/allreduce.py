@@ -1,7 +1,7 @@
 """Exact allreduce beside Gloo and Open MPI, both inexact, in one run and with one timing loop.
 
-The peers get loopback and one thread a rank. Both spin where ranks outnumber the cores, so MPI yields
-when idle, and Gloo is also run "tuned": under SCHED_BATCH, pinned and not, of which the better counts.
+The peers get loopback and one thread a rank. Both spin where ranks outnumber the cores. So MPI
+yields when idle, and Gloo is also run "tuned": under SCHED_BATCH, the better of pinned and not.
 """
 
 import json

@@ -193,7 +193,7 @@ class Streams:
         self._feeder[route].acknowledge(cargo.end, now)
         while receiver.ready:
             sink.compare(receiver.ready.popleft(), self._record.kulisch_bits)
-        receiver.release(receiver.watermark, now)
+        receiver.release(receiver.watermark)
 
     def shortfall(self) -> str:
         """What is missing, for when the switch has gone quiet."""

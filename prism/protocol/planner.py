@@ -176,7 +176,9 @@ class Plan:
         formats = {*self._formats, self.output, *[self._partial] * (len(self._switches) > 1)}
         concrete = [Format.KULISCH if format == Format.AUTO else format for format in formats]
         fewest = min(values_per_frame(format, self._mtu, self.kulisch_bits) for format in concrete)
-        limits = [self._settings.window_frames or STREAM_BYTES // frame_bytes]
+        # A switch in a tree also holds partials, and results on their way down.
+        stream_bytes = STREAM_BYTES // min(2, len(self._switches))
+        limits = [self._settings.window_frames or stream_bytes // frame_bytes]
         limits += [self._seats[rank].buffer_bytes // frame_bytes for rank in self.signatures]
         limits += [self._seats[rank].buffer_frames for rank in self.signatures]
         for node, parent in self.tree.walk():

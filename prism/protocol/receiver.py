@@ -184,16 +184,17 @@ class Receiver:
             ready.popleft()
         return concatenate(parts)
 
-    def release(self, position: int, now: float) -> None:
+    def release(self, position: int) -> None:
         """Returns the credit of the frames that end at or before a position."""
         released = self._log.frames_below(position)
         if released <= self._released:
             return
         self._released = released
         self._log.forget_below(released)
-        if self._window.reliable and not self.complete:
-            much = 4 * (released - self._announced) >= self._window.frames
-            self.deadline = 0 if much else min(self.deadline, now + ANSWER_DELAY)
+        # Less is not worth a frame: the sender is far from blocked, or we hold plenty of its values.
+        much = 4 * (released - self._announced) >= self._window.frames
+        if much and self._window.reliable and not self.complete:
+            self.deadline = 0
 
     def poll(self, now: float, outbox: Outbox) -> None:
         if now >= self.deadline:

@@ -28,6 +28,7 @@ from prism.wire.packing import Packer
 from prism.wire.train import Cargo, Parcel, Train, values_per_frame, void_cargo
 
 _MOST_PEERS = 4096
+_GATHERING = 0.05
 _WORTH_A_SUM = (
     16384  # lanes, more than any tile; shorter pieces are cheaper to join than to sum one by one
 )
@@ -203,7 +204,7 @@ class Reduction:
         if self.error:
             return
         try:
-            more = self._reduce(now)
+            more = self._reduce()
         except NotRepresentableError as error:
             self.error = error
             if self._up or self._context.record.output_policy != Format.INT8:
@@ -212,11 +213,10 @@ class Reduction:
         except PrismError as error:
             self.error = error
             return
-        if self._results:
-            self._pass_results_down(self._results, now)
+        held_until = self._pass_results_down(self._results, now) if self._results else NEVER
         if self._up and self._context.parent:
             self._up.hop = self._hop(self._context.parent)
-        outbox, deadline = self._shared.outbox, now if more else NEVER
+        outbox, deadline = self._shared.outbox, now if more else held_until
         for sender, source in self._down:
             sender.hop = source.hop
         for stream in self._streams:
@@ -225,7 +225,7 @@ class Reduction:
                 deadline = stream.deadline
         self.deadline = deadline
 
-    def _reduce(self, now: float) -> bool:
+    def _reduce(self) -> bool:
         """Sums as much as the back end takes at a time, and tells whether more could follow."""
         blueprint, start = self._blueprint, self._reduced
         length, tile = blueprint.window.length, blueprint.packer.tile
@@ -243,7 +243,7 @@ class Reduction:
             self._imply_progress()
         # Less than a tile cannot leave yet. It holds no credit, or a small window would stall.
         for receiver in self._inputs:
-            receiver.release(covered if covered - end < tile else end, now)
+            receiver.release(covered if covered - end < tile else end)
         return end > start and (covered - end >= tile or end < covered == length)
 
     def _reach(self, covered: int) -> int:
@@ -282,15 +282,22 @@ class Reduction:
             seam = start + 2 * _WORTH_A_SUM
         return end if seam >= end else seam - seam % self._blueprint.packer.seam
 
-    def _pass_results_down(self, results: Receiver, now: float) -> None:
+    def _pass_results_down(self, results: Receiver, now: float) -> float:
+        """Gives the time until which it holds some back."""
         frames = self._blueprint.window.frames
+        if results.ready and not results.complete:
+            # Results come in short pieces, as partials are wide, and each would wake every child.
+            due = results.ready[0].arrival + _GATHERING
+            if now < due and 4 * sum([piece.cargo.frames for piece in results.ready]) < frames:
+                return due
         while results.ready and all([sender.backlog < frames for sender, _ in self._down]):
             piece = results.ready.popleft()
             for sender, _ in self._down:
                 sender.log.append(piece.cargo)
-            results.release(piece.end, now)
+            results.release(piece.end)
             if piece.cargo.last:
                 self._imply_progress()
+        return NEVER
 
     def _imply_progress(self) -> None:
         """The last RESULT tells each child that all its DATA is in."""

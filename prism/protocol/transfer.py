@@ -178,7 +178,7 @@ class Transfer:
         while receiver.ready:
             piece = receiver.ready.popleft()
             self._store(piece.first, piece.values)
-        receiver.release(receiver.watermark, now)
+        receiver.release(receiver.watermark)
         self.has_result = receiver.complete
         return is_new
 

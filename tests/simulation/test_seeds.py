@@ -42,9 +42,9 @@ def test_the_checker_catches_a_double_count(monkeypatch):
 def test_the_checker_catches_a_lost_credit_update(monkeypatch):
     release = Receiver.release
 
-    def lose_the_third(receiver, position, now):
+    def lose_the_third(receiver, position):
         if receiver._released < 2:
-            release(receiver, position, now)
+            release(receiver, position)
 
     monkeypatch.setattr(Receiver, "release", lose_the_third)
     with pytest.raises(AssertionError, match="timed out after 20"):
