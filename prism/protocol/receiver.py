@@ -191,7 +191,7 @@ class Receiver:
             return
         self._released = released
         self._log.forget_below(released)
-        # Less is not worth a frame: the sender is far from blocked, or we hold plenty of its values.
+        # Less is not worth a frame: the sender still has credit, or we hold plenty of its values.
         much = 4 * (released - self._announced) >= self._window.frames
         if much and self._window.reliable and not self.complete:
             self.deadline = 0
