@@ -40,8 +40,8 @@ def run(
         str | None, Option(metavar="TYPE", help="Round the inputs to this type first.")
     ] = None,
     accumulator: Annotated[
-        str, Option(help="kulisch_fixed, or the inexact fp32_arrival.")
-    ] = "kulisch_fixed",
+        str | None, Option(help="kulisch_fixed, the default, or the inexact fp32_arrival.")
+    ] = None,
     partial: Annotated[
         str | None, Option(help="How sums travel between switches: kulisch, auto or fp32.")
     ] = None,
@@ -92,12 +92,14 @@ def run(
         needing_input |= {"dtype": dtype, "root": root, "cast": cast, "timeout": timeout}
         needing_input |= {"cluster": cluster, "backend": backend, "profile": profile}
         needing_input |= {"partial": partial, "kulisch-bits": kulisch_bits}
+        needing_input |= {"accumulator": accumulator}
         for name, value in needing_input.items():
             if value is not None:
                 raise InputError(f"--{name} needs input files, one for each rank")
         _reduce.demonstrate(make_spec, seed or 0)
         return
-    options = Options(accumulator=accumulator, partial=partial, kulisch_bits=kulisch_bits)
+    policy = accumulator or "kulisch_fixed"
+    options = Options(accumulator=policy, partial=partial, kulisch_bits=kulisch_bits)
     job = _reduce.Job(output, pcap, result_format(dtype) if dtype else None, root, timeout, options)
     spec = make_spec(tree or str(len(inputs)))
     _reduce.reduce_files(spec, inputs, result_format(cast) if cast else None, job)

@@ -36,7 +36,7 @@ class Forecast:
         """The distance back to the place whose past is most like the present's."""
         plans = [plan for _, plan in reversed(self._past)]
         best = longest = 0
-        for period in range(1, len(plans)):
+        for period in [period for period, plan in enumerate(plans) if plan is plans[0]][1:]:
             length, most = 0, min(_LONGEST_MATCH, len(plans) - period)
             if most <= longest:
                 break

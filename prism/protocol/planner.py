@@ -116,7 +116,7 @@ class Plan:
         self._formats = {each.format for each in every}
         self._partial = common.partial or self._usual_partial()
         self._mtu = self._choose_mtu()
-        self._window = self._choose_window()
+        self._windows = {node.name: self._choose_window(node, up) for node, up in tree.walk()}
         self.whole = self.part(0, self.longest_part or 1)
         for name, body in self.whole.bodies.items():
             self._check(name, body)
@@ -134,7 +134,7 @@ class Plan:
                         output=self.output,
                         kulisch_bits=self.kulisch_bits,
                         mtu=self._mtu,
-                        window=self._window,
+                        window=self._windows[node.name],
                         switch_mac=site.mac.hex(),
                         switch_address=site.hop.address,
                         switch_endpoint=endpoint,
@@ -169,25 +169,21 @@ class Plan:
                 )
         return mtu
 
-    def _choose_window(self) -> int:
-        """Frames for each stream. It is the same all over the tree, so that a switch's own window
-        tells it its neighbours' before any PROGRESS does."""
-        frame_bytes = self._mtu + ETHERNET_HEADER_BYTES
+    def _choose_window(self, node: Node, parent: Node | None) -> int:
+        """Frames for each stream into a switch, and for the results of its own ranks."""
+        site, frame_bytes = self._switches[node.name], self._mtu + ETHERNET_HEADER_BYTES
         formats = {*self._formats, self.output, *[self._partial] * (len(self._switches) > 1)}
         concrete = [Format.KULISCH if format == Format.AUTO else format for format in formats]
         fewest = min(values_per_frame(format, self._mtu, self.kulisch_bits) for format in concrete)
-        # A switch in a tree also holds partials, and results on their way down.
-        stream_bytes = STREAM_BYTES // min(2, len(self._switches))
-        limits = [self._settings.window_frames or stream_bytes // frame_bytes]
-        limits += [self._seats[rank].buffer_bytes // frame_bytes for rank in self.signatures]
-        limits += [self._seats[rank].buffer_frames for rank in self.signatures]
-        for node, parent in self.tree.walk():
-            site, streams = self._switches[node.name], len(node.children) + (parent is not None)
-            room = min(site.buffer_bytes, site.profile.window_bytes // _SHARE) // frame_bytes
-            limits.append(
-                min(room, site.buffer_frames, site.profile.window_intervals // _SHARE) // streams
-            )
-        most = min(limits)
+        # A switch below the root also holds its partials, and results on their way down.
+        limits = [
+            self._settings.window_frames or STREAM_BYTES // frame_bytes // (3 if parent else 1)
+        ]
+        for seat in [self._seats[child] for child in node.children if isinstance(child, int)]:
+            limits += [seat.buffer_bytes // frame_bytes, seat.buffer_frames]
+        room = min(site.buffer_bytes, site.profile.window_bytes // _SHARE) // frame_bytes
+        room = min(room, site.buffer_frames, site.profile.window_intervals // _SHARE)
+        most = min(*limits, room // (len(node.children) + bool(parent)))
         if most > _SMALL_WINDOW:
             most &= ~1  # so that it splits into two equal steps, whose seams then line up
         return max(1, min(most, -(-self.length // fewest)))
@@ -218,7 +214,7 @@ class Plan:
             role = Role.LEAF if parent else Role.SINGLE
         given = sum(FORMAT_MASKS[format] for format in self._formats)
         rank_formats = given & NATIVE_MASK | FormatBit.FP32 * (given > NATIVE_MASK)
-        intervals = self._window * (len(children) + bool(upward and upward.flags))
+        intervals = self._windows[node.name] * (len(children) + bool(upward and upward.flags))
         record = ContextRecord._make(CONTEXT.unpack(bytes(CONTEXT.size)))._replace(
             role=role,
             original_terms=sum(child.original_terms for child in children),

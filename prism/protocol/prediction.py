@@ -39,7 +39,7 @@ class Prediction:
         self._route, self._dtype, self._length = route, DTYPES[format], window.length
         self._size = window.length * self._dtype.itemsize
         per_frame = values_per_frame(format, window.mtu, 0)
-        blank = np.broadcast_to(np.uint8(0), self._size)
+        blank = np.ndarray(self._size, np.uint8, b"\0", strides=(0,))  # only its length counts
         train = Train(route, 0, Cargo(0, window.length, per_frame, True, format, blank))
         self.frames = train.cargo.frames
         self._frame_bytes = train.stride if self.frames == 1 else None

@@ -28,6 +28,7 @@ from prism.wire.packing import Packer
 from prism.wire.train import Cargo, Parcel, Train, values_per_frame, void_cargo
 
 _MOST_PEERS = 4096
+_WIDEST_OUTPUT = 3  # times our own window
 _GATHERING = 0.05
 _WORTH_A_SUM = (
     16384  # lanes, more than any tile; shorter pieces are cheaper to join than to sum one by one
@@ -252,11 +253,14 @@ class Reduction:
         window, tile = blueprint.window, blueprint.packer.tile
         if not window.reliable:
             return covered
-        room = window.frames - max([sender.backlog for sender in self._outputs])
+        most = window.frames
+        if self._up:  # partials are wide, so more room at the parent is worth using
+            most = min(max(most, self._up.limit - self._up.acked), _WIDEST_OUTPUT * most)
+        room = most - max([sender.backlog for sender in self._outputs])
         if room <= 0:
             return start
         # Children refill one half of their window while we sum the other.
-        frames = min(room, -(-window.frames // 2))
+        frames = min(room, -(-most // 2))
         lanes = min(frames * blueprint.lanes_per_frame, self._shared.lanes_in_a_step)
         end = min(covered, start + max(lanes, tile))
         return end if end == window.length else end - end % tile

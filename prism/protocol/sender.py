@@ -104,7 +104,7 @@ class Sender:
         self.first_id = first_id
         self._frame_bytes = mtu + ETHERNET_HEADER_BYTES
         self._round_trip = round_trip
-        self._guessed = True  # no frame carries a receiver's window before its first PROGRESS
+        self._guessed = True  # until the first PROGRESS, our own window stands for the receiver's
         self._timeouts = 0
         self._timed: tuple[int, float] | None = None  # the frame whose round trip is being taken
         # For each frame that was resent: `sent` at that moment, and the order of the resending.
