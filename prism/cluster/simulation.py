@@ -45,6 +45,7 @@ class Simulation:
         self.spec, self.network = spec, Network()
         self.processes: dict[str, Process] = {}
         self.channel_jitter = 0.0
+        self.buffer_bytes: dict[str, int] = {}  # what a switch claims for its link, if limited
         self._random = random.Random(spec.seed)
         self._lives = count()
         self._capture = capture
@@ -194,7 +195,12 @@ class Simulation:
             self.manager.add_rank(GROUP, None, machine.number, site, machine.has_history, now)
         else:
             name = str(process.member)
-            self.manager.add_switch(name, self.spec.site(name, process.address, MTUS[-1], 1 << 40))
+            self.manager.add_switch(
+                name,
+                self.spec.site(
+                    name, process.address, MTUS[-1], self.buffer_bytes.get(name, 1 << 40)
+                ),
+            )
         self._turn(manager_process, [])
 
     def _lose(self, process: Process, manager_process: Process) -> None:

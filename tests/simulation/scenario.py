@@ -116,6 +116,8 @@ class Play:
         )
         self.simulation = Simulation(spec, capture)
         self.simulation.channel_jitter = rng.choice([0, 0.0002, 0.01])
+        for name in switches:  # so that neighbours' windows differ
+            self.simulation.buffer_bytes[name] = spec.mtu * rng.choice([1, 10, 40, 10**6, 10**6])
         self.network = self.simulation.network
         kinds = [random_kind(rng, self.ranks, self.hardware) for _ in range(rng.randint(1, 2))]
         pattern = rng.choices(kinds, k=rng.randint(1, 3))
