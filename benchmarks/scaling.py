@@ -37,8 +37,8 @@ def loss() -> None:
         clean, lossy, awful = (
             timed(Case(25 * MIB), link, rounds, faults=faults)[0]
             for rounds, faults in (
-                (5, prism.Faults()),
-                (5, prism.Faults(loss=0.01)),
+                (15, prism.Faults()),
+                (15, prism.Faults(loss=0.01)),
                 (1, prism.Faults(loss=0.2, duplicate=0.05, reorder=0.05)),
             )
         )
