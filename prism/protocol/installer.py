@@ -33,7 +33,7 @@ class Installation:
     command: Command = _STAGE
     waiting: set[str] = field(default_factory=set)  # switches that have yet to answer
     active: bool = False
-    refused: bool = False
+    refusal: int = ControlStatus.OK  # the status of a refused STAGE or COMMIT
     sent_at: float = 0.0
     deadline: float = NEVER
     attempts: int = 0
@@ -222,7 +222,7 @@ class Installer:
 
     def _answered(self, installation: Installation, name: str, now: float) -> None:
         installation.waiting.remove(name)
-        if installation.waiting or (installation.refused and installation.command == _STAGE):
+        if installation.waiting or (installation.refusal and installation.command == _STAGE):
             return
         if installation.command == _STAGE:
             self._request(installation, _COMMIT, now)
@@ -239,9 +239,9 @@ class Installer:
         if command == _RELEASE:  # hardware says so to a repeat
             self.abort(installation, now)
             return
+        installation.refusal = status
         if command == _STAGE:
             installation.waiting.remove(name)
-            installation.refused = True
             for key in self._doubtful.get((name, installation.slot), ()):
                 # Under its first transaction ID, the ABORT would only be acknowledged again.
                 fresh = 1 << 31 | self._generation & 0x7FFF_FFFF

@@ -10,7 +10,7 @@ import numpy as np
 
 from prism.exact.formats import DTYPES, Array
 from prism.protocol.receiver import Window
-from prism.wire.codes import ETHERNET_HEADER_BYTES, ProgressStatus
+from prism.wire.codes import ProgressStatus
 from prism.wire.frames import progress_frame
 from prism.wire.layout import KEY, PREFIX
 from prism.wire.train import VALUES_OFFSET, Cargo, Parcel, Route, Train, values_per_frame
@@ -44,7 +44,7 @@ class Prediction:
         self.frames = train.cargo.frames
         self._frame_bytes = train.stride if self.frames == 1 else None
         self._padding = bytes(-self._size % 4)
-        credit = window.frames, window.frames * (window.mtu + ETHERNET_HEADER_BYTES)
+        credit = window.credit(window.frames)
         self._answer = progress_frame(
             route, self.frames - 1, window.length, credit, ProgressStatus.ACCEPTED, True
         )

@@ -36,6 +36,10 @@ class Window:
     reliable: bool = True
     answers_every_frame: bool = False
 
+    def credit(self, free_frames: int) -> tuple[int, int]:
+        """The free intervals and bytes that PROGRESS announces."""
+        return free_frames, free_frames * (self.mtu + ETHERNET_HEADER_BYTES)
+
 
 class Piece(NamedTuple):
     first: int
@@ -206,8 +210,7 @@ class Receiver:
             if piece.first > covered:
                 holes.append((covered, piece.first))
             covered = piece.end
-        free = self._free_frames()
-        credit = free, free * (self._window.mtu + ETHERNET_HEADER_BYTES)
+        credit = self._window.credit(self._free_frames())
         packet_id, status = self._answer
         frame = progress_frame(
             self.route, packet_id, self.watermark, credit, status, self.complete, holes[:MOST_HOLES]

@@ -29,10 +29,9 @@ from prism.wire.train import Cargo, Parcel, Train, values_per_frame, void_cargo
 
 _MOST_PEERS = 4096
 _WIDEST_OUTPUT = 3  # times our own window
-_GATHERING = 0.05
-_WORTH_A_SUM = (
-    16384  # lanes, more than any tile; shorter pieces are cheaper to join than to sum one by one
-)
+_GATHERING = 0.05  # seconds that short pieces of a result may wait for more
+# Lanes, more than any tile. Shorter pieces are cheaper to join than to sum one by one.
+_WORTH_A_SUM = 16384
 
 
 @dataclass

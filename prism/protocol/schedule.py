@@ -17,9 +17,11 @@ from prism.protocol.machine import NEVER
 from prism.protocol.messages import Complete, Fail, Grant, Message, Revoke, Signature
 from prism.protocol.planner import Plan, agree, describe
 from prism.protocol.sender import RoundTrip
+from prism.wire.codes import ControlStatus
 
 _RETRY_PAUSE = 0.01
-_FINAL_ANSWERS = (" INVALID", " UNSUPPORTED")  # from hardware, these never depend on its state
+# From hardware, these never depend on its state.
+_FINAL_ANSWERS = (ControlStatus.INVALID, ControlStatus.UNSUPPORTED)
 _MOST_HALVINGS = 4.75  # of a part, after losses: 4,096 elements become 256, which is one frame
 _REGROWTH = 0.25  # halvings undone by each part that gets through
 
@@ -31,7 +33,6 @@ class Entry:
     signatures: dict[int, Signature] = field(default_factory=dict)
     plan: Plan | None = None
     installation: Installation | None = None
-    started: float = 0.0
     failure: Fail | None = None
     complete: bool = False
     # For a confirmed call: the part in hand, and the recipients that have it.
@@ -195,7 +196,6 @@ class Schedule:
             return False
         self.entries[call] = entry
         entry.plan, entry.count, entry.received = plan, count, set()
-        entry.started = entry.started or now
         entry.installation = self._installer.install(
             self._group_id, part, partial(self._hear, call), now
         )
@@ -224,7 +224,11 @@ class Schedule:
             self.obstacle = refusal
             if refusal:
                 self._retry_at = now + _RETRY_PAUSE
-                if entry.plan and not entry.plan.reliable and refusal.endswith(_FINAL_ANSWERS):
+                if (
+                    entry.plan
+                    and not entry.plan.reliable
+                    and installation.refusal in _FINAL_ANSWERS
+                ):
                     error = InputError(f"{refusal}: give the profile of the card's own build")
                     self.fail(Fail.of(call, error), now)
                 elif self._is_in_parts(call):
