@@ -23,9 +23,9 @@ class Arbiters:
         self._last: tuple[Column, Column] | None = None
         self._repeats = 0
 
-    def repeat(self) -> None:
+    def repeat(self, times: int) -> None:
         """The last requests are made again. Each asked for a port, and all were granted."""
-        self._repeats += 1
+        self._repeats += times
 
     def _rotate(self, arbiters: Column, turns: Column) -> Column:
         """Moves the pointers, and returns each request's rank in the scan."""

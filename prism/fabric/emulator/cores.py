@@ -21,7 +21,7 @@ from prism.fabric.emulator.arbiter import MAX_REQUESTS, PORT_SPACING, Arbiters
 from prism.fabric.emulator.events import Tracer
 from prism.fabric.emulator.grid import Grid
 from prism.fabric.emulator.operations import Operation, Program, Receive, Resume, Send, Wait
-from prism.fabric.emulator.queues import EMPTY, ENDLESS, INBOX, OUTBOX, Table, column
+from prism.fabric.emulator.queues import EMPTY, ENDLESS, INBOX, OUTBOX, Column, Table, column
 from prism.fabric.emulator.routers import Routers
 from prism.fabric.emulator.switches import CLOSED, Key, Switches
 from prism.fabric.paint.regions import written_rule
@@ -72,9 +72,9 @@ class _Memory(Table):
         self.words = column(np.int64)
 
     def store(self, words: Ints) -> int:
-        addresses = self.extend(len(words))
-        self.words[addresses[0] : self.count] = words
-        return int(addresses[0])
+        first = self.extend(len(words))
+        self.words[first : self.count] = words
+        return first
 
 
 class Cores(Table):
@@ -90,6 +90,7 @@ class Cores(Table):
         self._memory = _Memory()
         self._starts: list[_Start] = []
         self._finished: list[int] = []
+        self._contended = False
         self._threads_at: Counter[int] = Counter()
         self.threads: list[Thread] = []
         self.sleepers: list[tuple[int, int]] = []
@@ -110,11 +111,11 @@ class Cores(Table):
     def spawn(self, place: int, program: Program, daemon: bool) -> Thread:
         if self._threads_at[place] == MAX_REQUESTS:
             raise InputError(f"the core of PE {self._grid.pe(place)} has {MAX_REQUESTS} programs")
-        (row,) = self.extend(1)
+        row = self.extend(1)
         self.place[row], self.turn[row] = place, self._threads_at[place]
         self._threads_at[place] += 1
         self.threads.append(Thread(place, program, daemon))
-        self.sleepers.append((0, int(row)))
+        self.sleepers.append((0, row))
         return self.threads[-1]
 
     def wake(self, cycle: int) -> None:
@@ -217,8 +218,30 @@ class Cores(Table):
         rows, words = rows[able], words[able]
         if len(self._threads_at) < self.count:
             refused = self._arbiters.refuse(self.place[rows], self.turn[rows], self.ports[rows])
-            rows, words = np.delete(rows, refused), np.delete(words, refused)
+            self._contended = bool(refused.size)
+            if self._contended:
+                rows, words = np.delete(rows, refused), np.delete(words, refused)
         return Steps(rows, words)
+
+    def steady_cycles(self, rows: Ints, cycle: int) -> int:
+        """For how long these threads, and no others, can go on adding word by word."""
+        if self._contended or self._adder is not add_words or self.chains[rows].any():
+            return 0
+        before_last = int((self.end[rows] - self.address[rows]).min()) - 1
+        return min([before_last, *(until - cycle for until, _ in self.sleepers[:1])])
+
+    def plain_words(self, rows: Ints, most: int) -> Column:
+        """A row of each thread's next words, up to the first control wavelet of any."""
+        words = self._memory.words[self.address[rows, None] + np.arange(most)]
+        special = (words > BITS).any(axis=0)
+        return words[:, : special.argmax() if special.any() else most].astype(np.uint32)
+
+    def stream(self, rows: Ints, results: Column) -> None:
+        """Takes a step for each column of results."""
+        cycles = results.shape[1]
+        self._memory.words[self.address[rows, None] + np.arange(cycles)] = results
+        self.address[rows] += cycles
+        self._arbiters.repeat(cycles - 1)
 
     def act(self, steps: Steps, cycle: int) -> tuple[Ints, Ints]:
         """Takes the steps. Returns the inboxes that were read, and the words."""

@@ -13,7 +13,8 @@ from prism.fabric.emulator.operations import Program, Receive, Resume, Send, Wai
 from prism.fabric.emulator.queues import FIFO
 from prism.fabric.emulator.results import Reads, Run, StallError
 from prism.fabric.emulator.routers import Routers
-from prism.fabric.emulator.stalls import Inquest
+from prism.fabric.emulator.stalls import StallAnalysis
+from prism.fabric.emulator.streams import Streams
 from prism.fabric.emulator.switches import Switches
 from prism.fabric.machine import PE
 from prism.fabric.paint.layout import ColorLike, Layout
@@ -46,6 +47,8 @@ class Mesh:
         self._switches = Switches(grid, tracer)
         self._routers = Routers(grid, self._switches, tracer)
         self._cores = Cores(grid, self._switches, self._routers, tracer, adder)
+        # A trace has a line for each move, in order, so it needs every cycle taken alone.
+        self._streams = None if trace else Streams(self._routers, self._cores)
         self._feeds: dict[tuple[int, int], list[Send | Wait | Resume]] = {}
         self._programs: list[Thread] = []
         self._reads: list[Reads] = []
@@ -112,8 +115,8 @@ class Mesh:
         max_cycles = min(max_cycles, MAX_CYCLES)
         self._cores.wake(0)
         while True:
-            if self._step():
-                self._cycles_used = self.cycle = self.cycle + 1
+            if cycles := self._step():
+                self._cycles_used = self.cycle = self.cycle + cycles
             elif (upcoming := self._next_change()) is not None:
                 self.cycle = upcoming
             else:
@@ -123,25 +126,32 @@ class Mesh:
                 raise RunError(Diagnostic("error", "limit", message, "raise max-cycles"))
             self._cores.wake(self.cycle)
         if self._work_remains():
-            inquest = Inquest(self._grid, self._switches, self._routers, self._cores, self.cycle)
-            raise StallError(inquest.blocked(), self._result())
+            stall = StallAnalysis(
+                self._grid, self._switches, self._routers, self._cores, self.cycle
+            )
+            raise StallError(stall.blocked(), self._result())
         return self._result()
 
-    def _step(self) -> bool:
+    def _step(self) -> int:
+        """Returns the number of cycles taken, which is 0 if nothing can move in this one."""
         cycle = self.cycle
         moves, steps = self._routers.decide(cycle), self._cores.decide(cycle)
+        if self._streams and (reads := self._streams.leap(moves, steps.threads, cycle)):
+            self._log(reads)
+            self._quiet_since = None
+            return reads.cycles
         if moves.queues.size:
-            self._log(cycle, *self._routers.act(moves, cycle))
+            self._log(Reads(cycle, *self._routers.act(moves, cycle)))
         if steps.threads.size:
-            self._log(cycle, *self._cores.act(steps, cycle))
+            self._log(Reads(cycle, *self._cores.act(steps, cycle)))
             self._quiet_since = None
         elif cycle % _LOOP_CHECK_CYCLES < self.layout.profile.hop_latency:
             self._check_for_loops()
-        return bool(moves.queues.size or steps.threads.size)
+        return 1 if moves.queues.size or steps.threads.size else 0
 
-    def _log(self, cycle: int, inboxes: Ints, words: Ints) -> None:
-        if inboxes.size:
-            self._reads.append(Reads(cycle, inboxes, words))
+    def _log(self, reads: Reads) -> None:
+        if reads.inboxes.size:
+            self._reads.append(reads)
 
     def _next_change(self) -> int | None:
         """The next cycle in which a wavelet becomes ready or a program wakes."""

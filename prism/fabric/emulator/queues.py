@@ -22,7 +22,8 @@ class Table:
     count = 0
     _capacity = 0
 
-    def extend(self, rows: int) -> Ints:
+    def extend(self, rows: int) -> int:
+        """Adds rows, and returns the first."""
         first, self.count = self.count, self.count + rows
         if self.count > self._capacity:
             self._capacity = max(64, 2 * self.count)
@@ -31,7 +32,7 @@ class Table:
                     new = np.zeros((self._capacity, *old.shape[1:]), old.dtype)
                     new[:first] = old[:first]
                     setattr(self, name, new)
-        return np.arange(first, self.count)
+        return first
 
 
 def column(dtype: type, *shape: int) -> Column:
@@ -82,7 +83,7 @@ class Queues(Table):
             return found, keys[:0]
         missing = np.sort(keys[found == EMPTY])
         missing = missing[np.append(True, missing[1:] != missing[:-1])]
-        new = self._directory[missing] = self.extend(len(missing))
+        new = self._directory[missing] = np.arange(self.extend(len(missing)), self.count)
         planes, self.place[new] = np.divmod(missing, self._places)
         self.kind[new], self.color[new] = np.divmod(planes, COLORS)
         profile = self._profile
@@ -113,6 +114,21 @@ class Queues(Table):
         stamped |= words & PAYLOAD
         self.slots.reshape(-1)[slots] = stamped
         self.size[queues] = sizes + 1
+
+    def _latest_slots(self, queues: Ints) -> Ints:
+        oldest = self.popped[queues] + self.size[queues]
+        slots: Ints = oldest[:, None] + np.arange(self._mask + 1) & self._mask
+        return slots + (queues[:, None] << self._shift)
+
+    def latest(self, queues: Ints) -> Ints:
+        """A row of slots for each queue, which ends with the wavelets that it holds."""
+        return self.slots.take(self._latest_slots(queues))
+
+    def stream(self, queues: Ints, latest: Column, cycle: int, cycles: int) -> None:
+        """Pops and pushes in each of some cycles, after which the queues hold `latest`."""
+        self.popped[queues] += cycles
+        ready = np.arange(-latest.shape[1], 0) + (cycle + cycles) + self.delay[queues, None]
+        self.slots.reshape(-1)[self._latest_slots(queues)] = ready << READY_SHIFT | latest
 
     def occupied(self) -> Ints:
         """The queues that hold a wavelet."""

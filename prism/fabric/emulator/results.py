@@ -9,16 +9,22 @@ import numpy as np
 
 from prism.fabric.diagnostics import Diagnostic, RunError
 from prism.fabric.emulator.grid import Grid
-from prism.fabric.emulator.queues import Queues
+from prism.fabric.emulator.queues import Column, Queues
 from prism.fabric.emulator.stalls import Blocked, explain
 from prism.fabric.machine import PE
 from prism.fabric.wavelets import Ints, Word, unpack
 
 
 class Reads(NamedTuple):
-    cycle: int
+    """What was read from these inboxes in some cycles on end, one inbox after another."""
+
+    first_cycle: int
     inboxes: Ints
-    words: Ints
+    words: Column
+    cycles: int = 1
+
+    def when(self) -> Ints:
+        return np.arange(len(self.words)) % self.cycles + self.first_cycle
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,40 +53,34 @@ class Run:
         """Everything that each core or I/O port read, by color."""
         found: dict[PE, dict[str, list[Word]]] = {}
         for pe, color, words in self._by_inbox([reads.words for reads in self._reads]):
-            found.setdefault(pe, {})[color] = unpack(words)
+            found.setdefault(pe, {})[color] = unpack(words.astype(np.int64))
         return found
 
     @cached_property
     def arrivals(self) -> dict[PE, dict[str, list[int]]]:
         """The cycle of each read in `received`."""
         found: dict[PE, dict[str, list[int]]] = {}
-        cycles = [np.full(len(reads.words), reads.cycle) for reads in self._reads]
-        for pe, color, when in self._by_inbox(cycles):
+        for pe, color, when in self._by_inbox([reads.when() for reads in self._reads]):
             found.setdefault(pe, {})[color] = when.tolist()
         return found
 
     @property
     def last_read(self) -> int | None:
         """The last cycle in which any core read a wavelet."""
-        return self._reads[-1].cycle if self._reads else None
+        return self._reads[-1].first_cycle + self._reads[-1].cycles - 1 if self._reads else None
 
     def _by_inbox(self, values: list[Ints]) -> Iterator[tuple[PE, str, Ints]]:
         if not values:
             return
-        inboxes = np.concatenate([reads.inboxes for reads in self._reads])
-        counts = np.bincount(inboxes)
-        ends = counts.cumsum()
         # Narrow keys let the stable sort be a radix sort.
-        order = inboxes.astype(np.min_scalar_type(len(counts))).argsort(kind="stable")
-        ordered, used = np.concatenate(values)[order], counts.nonzero()[0]
-        places, colors = self._queues.place, self._queues.color
-        for inbox in used[np.lexsort((colors[used], places[used]))].tolist():
-            name = self._grid.layout.name(int(colors[inbox]))
-            yield (
-                self._grid.pe(places[inbox]),
-                name,
-                ordered[ends[inbox] - counts[inbox] : ends[inbox]],
-            )
+        narrow = np.min_scalar_type(self._queues.count)
+        inboxes = np.concatenate([r.inboxes.astype(narrow).repeat(r.cycles) for r in self._reads])
+        counts = np.bincount(inboxes)
+        ordered, used = np.concatenate(values)[inboxes.argsort(kind="stable")], counts.nonzero()[0]
+        places, colors, ends = self._queues.place[used], self._queues.color[used], counts.cumsum()
+        table = np.stack([places, colors, (ends - counts)[used], ends[used]], axis=1)
+        for place, color, start, end in table[np.lexsort((colors, places))].tolist():
+            yield self._grid.pe(place), self._grid.layout.name(color), ordered[start:end]
 
 
 class StallError(RunError):

@@ -200,13 +200,20 @@ class Routers:
         count = queues.count
         open_gates = queues.gate[:count] * (queues.size[:count] < queues.depth[:count])
         moves = moves.without(moves.senders[open_gates.take(moves.targets) != gates])
-        if moves.queues is self._all_granted:
-            self._arbiters.repeat()
+        if self.all_granted(moves):
+            self.repeat(1)
             return moves
         arbiters, turns = queues.arbiter.take(moves.queues), queues.color.take(moves.queues)
         refused = self._arbiters.refuse(arbiters, turns, moves.ports)
         self._all_granted = moves.queues if not refused.size and moves.ports.all() else None
         return moves.without(refused)
+
+    def all_granted(self, moves: Moves) -> bool:
+        """Whether the last arbitration was of these moves, and gave each of them a port."""
+        return moves.queues is self._all_granted
+
+    def repeat(self, cycles: int) -> None:
+        self._arbiters.repeat(cycles)
 
     def act(self, moves: Moves, cycle: int) -> tuple[Ints, Ints]:
         """Makes the moves. Returns the inboxes that were read, and the words."""

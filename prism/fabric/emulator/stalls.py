@@ -37,7 +37,7 @@ class Blocked:
         return printable(f"PE {self.pe}, color {self.color}: {self.part} {self.reason}{code}")
 
 
-class Inquest:
+class StallAnalysis:
     """Queues are known by their numbers, and thread i by ~i."""
 
     def __init__(
