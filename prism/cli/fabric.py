@@ -19,7 +19,7 @@ from prism.errors import InputError
 from prism.files import replacing
 
 if TYPE_CHECKING:
-    from prism.fabric import Diagnostic, Run
+    from prism.fabric import Diagnostic, Mesh, Run
 
 app = typer.Typer(help="Check and run Paint programs on a wafer mesh.", no_args_is_help=True)
 
@@ -54,7 +54,7 @@ def check(
 ) -> None:
     """Report a program's mistakes. The exit status is 1 if any is an error."""
     from prism import fabric
-    from prism.fabric.drawing import draw
+    from prism.fabric.drawing import check_drawable, draw
 
     parameters = _parameters(define)
     keep_apart(svg, file, sends)
@@ -64,12 +64,12 @@ def check(
         _report(error.diagnostics)
         print(_tally(error.diagnostics) + (f"; {svg} is not drawn" if svg else ""))
         raise typer.Exit(1) from None
+    if svg:
+        check_drawable(layout)
     found, stall = list(layout.diagnostics), None
     if sends:
-        from prism.fabric.traffic import feed
-
         mesh = fabric.Mesh(layout)
-        feed(mesh, sends, parameters)
+        found = _feed(mesh, sends, parameters)
         try:
             mesh.run(max_cycles)
         except fabric.StallError as error:
@@ -110,7 +110,6 @@ def run(
 ) -> None:
     """Emulate a program. Prints what each PE received, and the cycle count."""
     from prism import fabric
-    from prism.fabric.traffic import feed
 
     parameters = _parameters(define)
     keep_apart(trace, file, sends)
@@ -124,7 +123,7 @@ def run(
             scratch = stack.enter_context(replacing(trace))
             log = stack.enter_context(scratch.open("w", encoding="utf-8"))
         mesh = fabric.Mesh(layout, trace=(lambda event: print(event, file=log)) if trace else None)
-        feed(mesh, sends, parameters)
+        found = _feed(mesh, sends, parameters)
         try:
             _print_run(mesh.run(max_cycles), as_json)
         except fabric.RunError as error:
@@ -132,7 +131,7 @@ def run(
     if isinstance(failure, fabric.StallError):
         _print_run(failure.run, as_json, stalled=True)
     # The run itself shows whether a suspect route matters.
-    found = [d for d in layout.diagnostics if d.code not in ("edge", "Q8", "Q9")]
+    found = [d for d in found if d.code not in ("edge", "Q8", "Q9")]
     _report([d for d in found + mesh.diagnostics if d.severity == "warning"], to_stderr=True)
     if failure:
         raise failure
@@ -205,6 +204,15 @@ def _parameters(defines: list[str] | None) -> dict[str, int]:
         if parameters.setdefault(match[1], value) != value:
             raise InputError(f"-D gives {match[1]} two values")
     return parameters
+
+
+def _feed(mesh: Mesh, sends: Path, parameters: dict[str, int]) -> list[Diagnostic]:
+    """Gives the mesh its traffic. Returns the layout's diagnostics that still hold."""
+    from prism.fabric.paint.evaluate import unused_parameter
+    from prism.fabric.traffic import feed
+
+    mistaken = [unused_parameter(name) for name in feed(mesh, sends, parameters)]
+    return [diagnostic for diagnostic in mesh.layout.diagnostics if diagnostic not in mistaken]
 
 
 def _report(diagnostics: Sequence[Diagnostic], to_stderr: bool = False) -> None:

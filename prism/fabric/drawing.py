@@ -26,10 +26,14 @@ _KEY = (
 )
 
 
-def draw(layout: Layout) -> str:
-    x0, y0, width, height = layout.box
-    if width * height > MAX_DRAWN_PES:
+def check_drawable(layout: Layout) -> None:
+    if layout.box.width * layout.box.height > MAX_DRAWN_PES:
         raise InputError(f"a drawing holds at most {MAX_DRAWN_PES:,} PEs; draw a smaller size")
+
+
+def draw(layout: Layout) -> str:
+    check_drawable(layout)
+    x0, y0, width, height = layout.box
     colors = layout.painted
     cell = _LANE * len(colors) + 54
     # PEs with the same rules share one picture.

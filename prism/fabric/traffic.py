@@ -1,5 +1,6 @@
 """The sends file: what each PE sends, in YAML."""
 
+import operator
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,14 +16,15 @@ from prism.fabric.diagnostics import PaintError, Source
 from prism.fabric.emulator.mesh import MAX_CYCLES, Mesh
 from prism.fabric.machine import PE
 from prism.fabric.paint import syntax
-from prism.fabric.wavelets import BITS, CONTROL, Control, Ints, pack, unpack
+from prism.fabric.paint.regions import Label
+from prism.fabric.wavelets import BITS, CONTROL, Control, Ints, pack_one, unpack
 
 MAX_WORDS = 1 << 24
 # A send costs about as much as this many words.
 _WORDS_A_SEND = 8
 _MAX_FORMULA = 200
 
-Numbers = int | NDArray[np.object_]
+Numbers = int | NDArray[Any]
 Scalar = StrictInt | StrictStr
 Coordinates = Annotated[list[Scalar], Field(min_length=2, max_length=2)]
 
@@ -51,8 +53,11 @@ class _Traffic(Section):
     sends: list[_Send]
 
 
-def feed(mesh: Mesh, path: str | Path, parameters: Mapping[str, int] | None = None) -> None:
-    """Attaches the file's I/O ports to the mesh, and gives the cores its sends."""
+def feed(mesh: Mesh, path: str | Path, parameters: Mapping[str, int] | None = None) -> set[str]:
+    """Attaches the file's I/O ports to the mesh, and gives the cores its sends.
+
+    Returns the names of the parameters that the file reads.
+    """
     document = read_document(Path(path), _Traffic)
     reader = _Reader(mesh, parameters or {})
     try:
@@ -66,12 +71,14 @@ def feed(mesh: Mesh, path: str | Path, parameters: Mapping[str, int] | None = No
         raise document.error(reader.place, str(error)) from None
     except PaintError as error:
         raise document.error(reader.place, error.diagnostics[0].message) from None
+    return reader.parameters_read
 
 
 class _Reader:
     def __init__(self, mesh: Mesh, parameters: Mapping[str, int]) -> None:
         self.mesh = mesh
-        self.parameters = parameters
+        self.parameters = {name: operator.index(value) for name, value in parameters.items()}
+        self.parameters_read: set[str] = set()
         # The part of the file that is being read, for errors.
         self.place: tuple[str | int, ...] = ()
         self.total = 0
@@ -84,25 +91,25 @@ class _Reader:
         self.total += len(pes) * (len(send.words) * send.repeat + _WORDS_A_SEND)
         if self.total > MAX_WORDS:
             raise InputError(f"the file sends more than the limit of about {MAX_WORDS:,} words")
-        xs, ys = np.array(pes, object).T[:, :, None]
-        names = {**self.parameters, "x": xs, "y": ys, "i": np.arange(send.repeat).astype(object)}
+        xs, ys = np.array(pes).T[:, :, None]
+        variables = {"x": xs, "y": ys, "i": np.arange(send.repeat)}
         words = np.empty((len(pes), send.repeat, len(send.words)), np.int64)
         for index, word in enumerate(send.words):
             self.place = (*place, "words", index)
-            words[:, :, index] = _packed(word, names)
-        has_controls = bool((words & CONTROL).any())
+            words[:, :, index] = self.packed(word, variables)
+        has_controls = words.max(initial=0) > BITS
         self.place = place
         for pe, row in zip(pes, words.reshape(len(pes), -1), strict=True):
             if send.resume:
                 self.mesh.resume(pe, color, send.rule, cycle=send.cycle)
             if row.size:
-                values = unpack(row) if has_controls else row
+                values = unpack(row) if has_controls else row.astype(np.uint32)
                 self.mesh.send(pe, color, values, flip=send.flip, cycle=send.cycle)
 
     def pes(self, choice: str | list[int | str]) -> list[PE]:
         box = self.mesh.layout.box
         if isinstance(choice, str) and choice != "all":
-            if not re.fullmatch(r"[\w.-]+", choice):
+            if Label(choice) not in self.mesh.layout.marks and not re.fullmatch(r"[\w.-]+", choice):
                 raise InputError("write [x, y], all, or the name of a region")
             return self.mesh.layout.labelled(choice)
         x, y = ["all", "all"] if isinstance(choice, str) else choice
@@ -112,53 +119,70 @@ class _Reader:
     def axis(self, choice: int | str, low: int, size: int) -> range:
         if choice == "all":
             return range(low, low + size)
-        ends = [int(_value(end, self.parameters)) for end in str(choice).split("..", 1)]
+        ends = [int(self.value(end, {})) for end in str(choice).split("..", 1)]
         if ends[0] > ends[-1]:
             raise InputError(f"the range {ends[0]}..{ends[-1]} is empty; put the lower end first")
         if ends[0] < low - 1 or ends[-1] > low + size:
             raise InputError(f"{choice} is outside the mesh, which is {self.mesh.layout.extent}")
         return range(ends[0], ends[-1] + 1)
 
+    def packed(self, word: int | str, variables: Mapping[str, Numbers]) -> Ints | int:
+        if isinstance(word, int):
+            return pack_one(word)
+        if control := re.fullmatch(r"<([^<>]+)>", word):
+            text = control[1].strip()
+            is_word = re.fullmatch(r"0[xX][0-9a-fA-F]+", text)
+            return (Control(int(text, 16)) if is_word else Control.of(*text.split())).word | CONTROL
+        values = np.asarray(self.value(word, variables))
+        pack_one(int(values.min())), pack_one(int(values.max()))
+        return values.astype(np.int64) & BITS
 
-def _packed(word: int | str, names: Mapping[str, Numbers]) -> Ints | int:
-    if isinstance(word, int):
-        return int(pack([word])[0])
-    if control := re.fullmatch(r"<([^<>]+)>", word):
-        text = control[1].strip()
-        is_word = re.fullmatch(r"0[xX][0-9a-fA-F]+", text)
-        return (Control(int(text, 16)) if is_word else Control.of(*text.split())).word | CONTROL
-    values = np.asarray(_value(word, names), object)
-    pack([values.min(), values.max()])
-    return values.astype(np.int64) & BITS
+    def value(self, formula: str, variables: Mapping[str, Numbers]) -> Any:
+        """A Paint expression of integers, for all PEs and repeats at once."""
 
+        def evaluate(node: syntax.Node) -> Any:
+            if isinstance(node, syntax.Constant) and isinstance(node.value, int):
+                return node.value
+            if isinstance(node, syntax.Name):
+                return self.look_up(node.name, variables)
+            if not isinstance(node, syntax.Arithmetic):
+                raise InputError(f"{formula!r} is not integer arithmetic")
+            total = evaluate(node.first)
+            for symbol, operand in node.rest:
+                value = evaluate(operand)
+                if "/" in symbol and not np.all(value):
+                    raise InputError(f"{formula!r} divides by zero")
+                total = _apply(symbol, total, value)
+            return total
 
-def _value(formula: str, names: Mapping[str, Numbers]) -> Any:
-    """A Paint expression of integers, for all PEs and repeats at once."""
-
-    def evaluate(node: syntax.Node) -> Any:
-        if isinstance(node, syntax.Constant) and isinstance(node.value, int):
-            return node.value
-        if isinstance(node, syntax.Name):
-            if node.name not in names:
-                known = ", ".join(names) or "none"
-                raise InputError(
-                    f"{node.name} has no value (the names here are: {known}); a parameter "
-                    "comes from -D, and a control wavelet is written like <advance>"
-                )
-            return names[node.name]
-        if not isinstance(node, syntax.Arithmetic):
-            raise InputError(f"{formula!r} is not integer arithmetic")
-        total = evaluate(node.first)
-        for symbol, operand in node.rest:
-            total = syntax.OPERATORS[symbol](total, evaluate(operand))
-        return total
-
-    if len(formula) > _MAX_FORMULA:
-        raise InputError(f"a formula has at most {_MAX_FORMULA} characters")
-    statements = syntax.parse(Source("<formula>", formula))
-    if len(statements) != 1:
-        raise InputError(f"{formula!r} is not one value; separate values with commas")
-    try:
+        if re.fullmatch("[0-9]{1,9}", formula):
+            return int(formula)
+        if len(formula) > _MAX_FORMULA:
+            raise InputError(f"a formula has at most {_MAX_FORMULA} characters")
+        statements = syntax.parse(Source("<formula>", formula))
+        if len(statements) != 1:
+            raise InputError(f"{formula!r} is not one value; separate values with commas")
         return evaluate(statements[0])
-    except ZeroDivisionError:
-        raise InputError(f"{formula!r} divides by zero") from None
+
+    def look_up(self, name: str, variables: Mapping[str, Numbers]) -> Numbers:
+        if name in variables:
+            return variables[name]
+        if name not in self.parameters:
+            known = ", ".join({**self.parameters, **variables}) or "none"
+            raise InputError(
+                f"{name} has no value (the names here are: {known}); a parameter "
+                "comes from -D, and a control wavelet is written like <advance>"
+            )
+        self.parameters_read.add(name)
+        return self.parameters[name]
+
+
+def _apply(symbol: str, left: Any, right: Any) -> Any:
+    """Exact arithmetic. Arrays hold Python's integers only if a result could pass 64 bits."""
+    if (_magnitude(left) + 1) * (_magnitude(right) + 1) >> 63:
+        left, right = np.asarray(left, object), np.asarray(right, object)
+    return syntax.OPERATORS[symbol](left, right)
+
+
+def _magnitude(values: Numbers) -> int:
+    return abs(values) if isinstance(values, int) else int(np.abs(values).max())

@@ -111,15 +111,15 @@ def pack(words: Words) -> Ints:
     """A new array of packed wavelets. Negative numbers become two's complement."""
     if isinstance(words, np.ndarray) and words.dtype.kind in "iu" and words.ndim == 1:
         if words.itemsize > 4 and words.size:
-            _pack_one(int(words.min())), _pack_one(int(words.max()))
+            pack_one(int(words.min())), pack_one(int(words.max()))
         return words.astype(np.int64) & BITS
     if not isinstance(words, Iterable):
         raise InputError(f"expected a list of words, not {words!r}")
-    packed = [w if type(w) is int and 0 <= w <= BITS else _pack_one(w) for w in words]
+    packed = [w if type(w) is int and 0 <= w <= BITS else pack_one(w) for w in words]
     return np.array(packed, np.int64)
 
 
-def _pack_one(word: object) -> int:
+def pack_one(word: object) -> int:
     if isinstance(word, int | np.integer) and -(1 << 31) <= word <= BITS:
         return int(word) & BITS
     if isinstance(word, Control):

@@ -88,3 +88,22 @@ def test_a_drawing_has_every_pe_and_keeps_names_as_text():
     assert len(list(root.iter(f"{SVG}use"))) == 15
     assert any(text.text.startswith("<b>&") for text in root.iter(f"{SVG}text"))
     assert ElementTree.fromstring(draw(fabric.loads("tile()"))).find(f"{SVG}use") is not None
+
+
+def test_a_parameter_that_only_the_sends_file_reads_is_in_use(tmp_path):
+    paint, sends = files(tmp_path, ["[C>C]"], "words: [B + 1]")
+    done = prism("fabric", "run", paint, sends, "-DB=4", "-DZ=1")
+    assert done.stdout.startswith("(0, 0) c: 5\n")
+    for text in (
+        done.stderr,
+        prism("fabric", "check", paint, "--sends", sends, "-DB=4", "-DZ=1").stdout,
+    ):
+        assert "parameter Z" in text
+        assert "parameter B" not in text
+
+
+def test_a_mesh_too_large_to_draw_is_refused_before_any_output(tmp_path):
+    paint, picture = tmp_path / "a.paint", tmp_path / "a.svg"
+    paint.write_text("rect(0 0 300 300)")
+    done = prism("fabric", "check", paint, "--print", "--svg", picture, status=2)
+    assert (done.stdout, "65,536" in done.stderr) == ("", True)

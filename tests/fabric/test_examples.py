@@ -94,3 +94,16 @@ def test_a_mistake_in_a_sends_file_names_its_line(tmp_path, send, words):
     with pytest.raises(InputError, match=r"sends.yaml, line 2: sends\[0\]") as caught:
         fed(tmp_path, f"sends:\n  - {{{send}}}\n", "[C>C]")
     assert words in str(caught.value)
+
+
+def test_a_formula_is_exact_beyond_64_bits(tmp_path):
+    formula = "(i + 5) * 0x4000000000000000 * 16 / 0x4000000000000000 - i * 17"
+    mesh = fed(tmp_path, f"sends: [{{pe: all, color: c, words: [{formula}], repeat: 2}}]", "[C>C]")
+    assert mesh.run().received == {(0, 0): {"c": [80, 79]}}
+
+
+def test_a_sends_file_can_use_any_name_of_a_region(tmp_path):
+    mesh = fabric.Mesh(fabric.loads('name(paint(tile() color(3) [C>C]) "left edge")'))
+    (tmp_path / "a.yaml").write_text("sends: [{pe: left edge, color: 3, words: [7]}]")
+    feed(mesh, tmp_path / "a.yaml")
+    assert mesh.run().received == {(0, 0): {"c3": [7]}}

@@ -116,14 +116,7 @@ def loads(
     except PaintError as error:
         raise PaintError(*evaluator.faults.values(), *error.diagnostics) from None
     unused = [
-        Diagnostic(
-            "warning",
-            "unused",
-            f"the program never reads the parameter {parameter}",
-            "check its spelling, and that no let hides it",
-        )
-        for parameter in evaluator.parameters
-        if parameter not in evaluator.parameters_read
+        unused_parameter(p) for p in evaluator.parameters if p not in evaluator.parameters_read
     ]
     variables = evaluator.globals.variables
     return build(
@@ -134,6 +127,11 @@ def loads(
         names={name: value for name, value in variables.items() if isinstance(value, Color)},
         faults=[*evaluator.faults.values(), *unused],
     )
+
+
+def unused_parameter(name: str) -> Diagnostic:
+    message = f"the program never reads the parameter {name}"
+    return Diagnostic("warning", "unused", message, "check its spelling, and that no let hides it")
 
 
 class Evaluator:
