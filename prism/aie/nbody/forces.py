@@ -1,13 +1,11 @@
 """The arithmetic of the N-body kernel: binary32 throughout, in the order of AMD's source.
 
-Arrays run over axis, source and target, with the targets of all tiles innermost. Every view is made
+Arrays run over source, axis and target, with the targets of all tiles innermost. Every view is made
 once and every result written in place, since NumPy's overhead would otherwise rival the work.
 """
 
 import contextvars
 import functools
-import itertools
-import math
 import threading
 from collections.abc import Iterator
 
@@ -43,48 +41,45 @@ class Forces:
             self._context.run(block.compute_terms)
             yield targets, block.terms
 
-    def sums(self) -> Iterator[tuple[slice, Array]]:
-        """Each block of targets and its acceleration, which the next block overwrites."""
+    def add_to(self, velocity: Array) -> None:
+        """Sums the terms as the kernel's lanes do, and adds each total to its velocity."""
         for targets, block in self._blocks:
             self._context.run(block.compute_terms)
-            for left, right, result in block.steps:
-                np.add(left, right, result)
-            yield targets, result
+            for total, addend in block.additions:
+                total += addend
+            own = velocity[:, targets]
+            own += block.terms[0]
 
 
 class _Block:
-    def __init__(self, targets: Array, sources: Array, memory: Array) -> None:
-        count = targets.shape[1]
-        shape = (sources.shape[1], count)
+    def __init__(self, targets: Array, batch: Array, memory: Array) -> None:
+        sources, count = batch.shape[1], targets.shape[1]
         self._targets = _aligned(targets.size).reshape(3, 1, count)
         self._targets[:, 0] = targets
-        self._sources, self._masses = sources[:3], sources[3]
-        planes = memory[: 6 * math.prod(shape)].reshape(6, *shape)
-        self.terms = planes[:3]
-        self._planes = (*planes[:5], planes[4:].reshape(-1).view(np.float64).reshape(shape))
+        self._sources, self._masses = batch[:3], batch[3]
+        planes = memory[: 6 * sources * count].reshape(6, sources, count)
+        self.terms = planes[:3].reshape(sources, 3, count)
+        d = self.terms.swapaxes(0, 1)
+        wide = planes[4:].reshape(-1).view(np.float64).reshape(sources, count)
+        self._planes = (d, *d, planes[3], planes[4], wide)
         # Lane n adds sources n, n + 8, ... Then h[n] = lane[n] + lane[n + 4], and the total is
-        # (h0 + h2) + (h1 + h3). Each step is (left, right, result).
-        first, *others = self.terms.reshape(3, -1, LANES * count).swapaxes(0, 1)
-        lanes, spare = first, planes[3:].reshape(-1)
-        if others:
-            lanes, spare = spare[: first.size].reshape(first.shape), spare[first.size :]
-        self.steps = list(zip([first, *[lanes] * len(others)], others, itertools.repeat(lanes)))
-        while (half := lanes.shape[1] // 2) >= count:
-            result, spare = spare[: 3 * half].reshape(3, half), spare[3 * half :]
-            self.steps.append((lanes[:, :half], lanes[:, half:], result))
-            lanes = result
+        # (h0 + h2) + (h1 + h3). Each sum replaces its left side.
+        lanes, *others = self.terms.reshape(-1, LANES, 3 * count)
+        self.additions = [(lanes, other) for other in others]
+        self.additions += [(lanes[:half], lanes[half : 2 * half]) for half in (4, 2, 1)]
 
     def compute_terms(self) -> None:
-        dx, dy, dz, q, square, wide = self._planes
-        np.subtract(self._sources, self._targets, self.terms)
-        np.add(np.square(dx, q), SOFTENING_SQUARED, q)
-        np.add(q, np.square(dy, square), q)
-        np.add(q, np.square(dz, square), q)
-        np.multiply(q, np.square(q, square), q)
+        d, dx, dy, dz, q, square, wide = self._planes
+        np.subtract(self._sources, self._targets, d)
+        # NumPy has wider vector code for `multiply` than for `square`.
+        np.add(np.multiply(dx, dx, q), SOFTENING_SQUARED, q)
+        np.add(q, np.multiply(dy, dy, square), q)
+        np.add(q, np.multiply(dz, dz, square), q)
+        np.multiply(q, np.multiply(q, q, square), q)
         wide[...] = q  # The inverse square root is rounded once, from binary64.
         q[...] = np.divide(_ONE, np.sqrt(wide, wide), wide)
         np.multiply(q, self._masses, q)
-        np.multiply(self.terms, q, self.terms)
+        np.multiply(d, q, d)
 
 
 @functools.lru_cache(maxsize=4)

@@ -26,12 +26,8 @@ async def nbody(
     state[:3] += velocity
     velocity += 0  # Lane sums start from +0, and all that this changes is a velocity of -0.
     for _ in range(batches):
-        await j.acquire()
-        batch[0] = j.data  # The same in every tile, so one copy serves.
-        j.release()
-        for targets, acceleration in forces.sums():
-            block = velocity[:, targets]
-            block += acceleration
+        await _take_batch(j, batch)
+        forces.add_to(velocity)
     out[:] = _by_tile(state, len(i))
 
 
@@ -53,11 +49,9 @@ async def nbody_exact(
     special = np.full_like(state[:3], -0.0)
     digits = np.zeros((limbs.shape[1], *special.shape), np.int64)
     for _ in range(batches):
-        await j.acquire()
-        batch[0] = j.data  # The same in every tile, so one copy serves.
-        j.release()
+        await _take_batch(j, batch)
         for targets, terms in forces.terms():
-            rows = terms.swapaxes(0, 1).reshape(terms.shape[1], -1)
+            rows = terms.reshape(len(terms), -1)
             accumulate(digits[..., targets], special[:, targets], list(rows))
     total = Sum([Kulisch(digits.reshape(len(digits), -1), 0, special.reshape(-1))])
     acceleration = total.round(np.empty(special.size, np.float32)).reshape(special.shape)
@@ -78,6 +72,12 @@ async def bypass(i: Array, j: InputLock, out: Array, *, batches: int, **scratch:
 
 def transmit_new_i(i: Array, out: Array) -> None:
     out[:] = i
+
+
+async def _take_batch(j: InputLock, batch: Array) -> None:
+    await j.acquire()
+    batch[0] = j.data  # The same in every tile, so one copy serves.
+    j.release()
 
 
 def _by_field(packets: Array) -> Array:
