@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from prism.errors import PrismError
+from prism.errors import PrismError, printable
 from prism.fabric.machine import PE
 
 Severity = Literal["error", "warning", "note"]
@@ -12,8 +12,8 @@ Severity = Literal["error", "warning", "note"]
 _EXCERPT_WIDTH = 120
 
 
-def printable(text: str) -> str:
-    """`text` with nothing in it that a terminal or an XML parser would act on."""
+def _blotted(text: str) -> str:
+    """`text` with nothing that a terminal would act on, and no longer, so that carets line up."""
     return "".join(c if c.isprintable() else " " if c.isspace() else "\ufffd" for c in text)
 
 
@@ -23,8 +23,7 @@ class Source:
     text: str
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(NamedTuple):
     source: Source
     start: int
     end: int
@@ -47,7 +46,7 @@ class Span:
         """The line, or the part of a long line near the span, with carets under the span."""
         indent = min(self.column - 1, _EXCERPT_WIDTH * 2 // 3)
         first = self.start - indent
-        text = printable(self.source.text[first : first + _EXCERPT_WIDTH].partition("\n")[0])
+        text = _blotted(self.source.text[first : first + _EXCERPT_WIDTH].partition("\n")[0])
         carets = "^" * max(1, min(self.end - self.start, len(text) - indent))
         return f"{self.line:5} | {text}\n      | {' ' * indent}{carets}"
 

@@ -5,8 +5,7 @@ from html import escape
 
 import numpy as np
 
-from prism.errors import InputError
-from prism.fabric.diagnostics import printable
+from prism.errors import InputError, printable
 from prism.fabric.machine import STEP
 from prism.fabric.paint.layout import Layout
 from prism.fabric.paint.rules import Rule

@@ -1,5 +1,7 @@
 """Paint's grammar and regions."""
 
+import sys
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -203,3 +205,36 @@ def test_routes_built_in_python_print_as_paint(strokes):
     again = fabric.loads(fabric.dumps(layout))
     assert everything(again) == everything(layout)
     assert again.labelled("a b") == layout.labelled("a b")
+
+
+def test_recursion_can_cross_a_wafer():
+    text = f"{C}define row(n) {{ setif(n hstack(row(n - 1) paint(tile() c [C>C])) tile()) }} row(N)"
+    usual = sys.getrecursionlimit()
+    assert fabric.loads(text, {"N": 1999}).box.width == 2000
+    assert "2,000 calls" in errors(text, parameters={"N": 2000})[0].message
+    assert sys.getrecursionlimit() == usual
+
+
+@pytest.mark.parametrize(
+    ("addition", "notes"), [("paint({} c [C>])", 2500), ("code({} 'p [n:{}])", 0)]
+)
+def test_a_region_can_grow_line_by_line(addition, notes):
+    lines = [
+        f"r : union({addition.format(f'rect({n % 50} {n // 50} 1 1)', n)})" for n in range(2500)
+    ]
+    layout = fabric.loads("\n".join([C, "let r = paint(rect(0 0 50 50) c [C>C])", *lines]))
+    assert [note.pe for note in layout.diagnostics] == [(n % 50, n // 50) for n in range(notes)]
+    assert len(list(layout.running("p"))) == 2500 - notes
+
+
+@pytest.mark.parametrize("spread", ["rep(r 40 1000)", "union(r place(r 1300 1300))"])
+def test_too_many_large_layers_are_refused_before_they_are_made(spread):
+    names = " ".join(f"name(rect({n % 40} 0 1 1) 'n{n})" for n in range(1500))
+    (error,) = errors(f"let r = union({names}) {spread}")
+    assert "2,000,000,000 PEs in all" in error.message
+
+
+def test_an_include_of_a_link_to_itself_is_an_error(tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    (error,) = errors('include "loop"', name=str(tmp_path / "a.paint"))
+    assert error.code == "include"

@@ -117,7 +117,7 @@ def test_programs_of_one_core_and_a_reader_that_stops(leaps):
         mesh.send((0, 0), "c", range(400))
         mesh.spawn((0, 0), reader(300))
 
-    assert "nothing more to read" in same_as_single_cycles(row("[C>C]"), load)
+    assert "write word 321 of 400" in same_as_single_cycles(row("[C>C]"), load)
     assert leaps
 
 

@@ -24,8 +24,7 @@ from prism.fabric.emulator.operations import Operation, Program, Receive, Resume
 from prism.fabric.emulator.queues import EMPTY, ENDLESS, INBOX, OUTBOX, Column, Table, column
 from prism.fabric.emulator.routers import Routers
 from prism.fabric.emulator.switches import CLOSED, Key, Switches
-from prism.fabric.paint.regions import written_rule
-from prism.fabric.paint.rules import Rule
+from prism.fabric.paint.rules import Rule, written_rule
 from prism.fabric.wavelets import BITS, CONTROL, FLIP, PAYLOAD, READY_SHIFT, Ints, pack, unpack
 
 MAX_COUNT = 1 << 27

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from prism.fabric.diagnostics import printable
+from prism.errors import printable
 from prism.fabric.emulator.arbiter import PORT_SPACING
 from prism.fabric.emulator.cores import Cores
 from prism.fabric.emulator.grid import CORE, Grid

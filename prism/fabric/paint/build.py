@@ -10,7 +10,7 @@ from prism.fabric.machine import COLORS, DEFAULT_PROFILE, Profile, find_profile
 from prism.fabric.paint.colors import Allocation, Color, Place
 from prism.fabric.paint.layout import NO_STROKE, Layout
 from prism.fabric.paint.lint import lint
-from prism.fabric.paint.regions import Code, Label, Region, distinct
+from prism.fabric.paint.regions import Code, Label, Region, by_identity
 
 # The errors for which the vendor documents what the original tool builds.
 _DOCUMENTED = ("Q1", "Q3", "Q4", "Q5")
@@ -31,7 +31,7 @@ def build(
     colors, and `faults` were found in regions that may not be part of this one.
     """
     chip = find_profile(profile)
-    found = list(distinct([*region.faults, *faults]))
+    found = list(by_identity([*region.faults.values(), *faults]).values())
     if as_original:
         found = [replace(f, severity="warning") if f.code in _DOCUMENTED else f for f in found]
     if not region.layers:

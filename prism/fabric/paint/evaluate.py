@@ -2,9 +2,11 @@
 
 import difflib
 import operator
+import sys
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,8 +25,12 @@ MAX_FILE_BYTES = 8 << 20
 # Work is counted in PEs written. A step of the program counts as many PEs as take as long.
 _STEP = 1000
 _MAX_WORK = 2_000_000 * _STEP
-# These rebuild each rectangle and rule of a region, where other functions copy a reference.
-_WORK_A_PART = {"place": _STEP, "hflip": 10 * _STEP}
+# These rebuild each rectangle, rule and fault of a region, where other functions copy a reference.
+_WORK_A_PART = {"place": _STEP // 2, "hflip": _STEP}
+_WORK_A_REFERENCE = 2
+_MAX_CALL_DEPTH = 2000
+# Python's frames for one call in Paint, with room for the expressions around it.
+_FRAMES_A_CALL = 50
 
 Items = list[tuple[str | None, "Value"]]
 Value = int | str | Color | Region | WrittenRule | Items | None
@@ -143,9 +149,16 @@ class Evaluator:
         self.faults: dict[object, Diagnostic] = {}
         self._including: list[Path] = []
         self._work = 0
+        self._call_depth = 0
 
     def run(self, statements: tuple[syntax.Node, ...]) -> Value:
-        return self._block(statements, self.globals)
+        # Recursion is Paint's only loop, so it must be able to cross a wafer.
+        usual = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(usual, _MAX_CALL_DEPTH * _FRAMES_A_CALL))
+        try:
+            return self._block(statements, self.globals)
+        finally:
+            sys.setrecursionlimit(usual)
 
     def _block(self, statements: tuple[syntax.Node, ...], scope: _Scope) -> Value:
         value = None
@@ -154,18 +167,16 @@ class Evaluator:
             if isinstance(statement, syntax.Call) and statement is not statements[-1]:
                 message = "the result of this call is thrown away: a call changes no region"
                 cure = f"write REGION : {statement.function}(...) to rebind the region"
-                self._keep([Diagnostic("warning", "unused", message, cure, statement.span)])
+                fault = Diagnostic("warning", "unused", message, cure, statement.span)
+                self.faults[fault.identity] = fault
         return value
-
-    def _keep(self, faults: Iterable[Diagnostic]) -> None:
-        for fault in faults:
-            self.faults.setdefault(fault.identity, fault)
 
     def _spend(self, work: int, span: Span) -> None:
         self._work += work
         if self._work > _MAX_WORK:
             message = "the program takes more than 2 million steps, or writes 2 billion PEs"
-            raise paint_error("limit", message, span, "repeat regions with rep, not by recursion")
+            cure = "repeat regions with rep, and give many regions to one union or stack"
+            raise paint_error("limit", message, span, cure)
 
     def _evaluate(self, node: syntax.Node, scope: _Scope) -> Value:
         self._spend(_STEP, node.span)
@@ -225,12 +236,14 @@ class Evaluator:
     def _include(self, node: syntax.Include, scope: _Scope) -> Value:
         path = Path(node.span.source.name).parent / node.path
         try:
-            resolved, text = path.resolve(), read_text(path, MAX_FILE_BYTES)
+            text, resolved = read_text(path, MAX_FILE_BYTES), path.resolve()
         except ValueError as error:
             cure = "name the file from the folder of the file that includes it"
             raise paint_error("include", str(error), node.span, cure) from None
-        if resolved in self._including or len(self._including) > syntax.MAX_NESTING // 2:
+        if resolved in self._including:
             raise paint_error("include", f"{node.path} includes itself", node.span)
+        if len(self._including) == syntax.MAX_NESTING:
+            raise paint_error("limit", f"includes nest over {syntax.MAX_NESTING} deep", node.span)
         self._spend(_STEP * (len(text) // 8 + 30), node.span)
         self._including.append(resolved)
         value = self._block(syntax.parse(Source(str(path), text)), scope)
@@ -275,12 +288,11 @@ class Evaluator:
         result = function(*values, *([node.span] if node.function == "colorpair" else []))
         assert isinstance(result, Region)
         operands = [value for value in values if isinstance(value, Region)]
-        old = {id(layer.ids) for region in operands for layer in region.layers.values()}
-        written = sum(x.ids.size for x in result.layers.values() if id(x.ids) not in old)
-        parts = len(result.members) + sum(len(x.palette) for x in result.layers.values())
-        written += parts * _WORK_A_PART.get(node.function, _STEP // 200)
-        self._spend(written + _STEP * (len(result.layers) + len(result.faults) + 2), node.span)
-        self._keep(result.faults)
+        self._spend(_work_of(node.function, operands, result), node.span)
+        # A result's faults begin with those of its first operand, which are here already.
+        known = len(operands[0].faults) if operands else 0
+        for identity, fault in islice(result.faults.items(), known, None):
+            self.faults.setdefault(identity, fault)
         return result
 
     def _call_defined(self, node: syntax.Call, scope: _Scope) -> Value:
@@ -289,12 +301,31 @@ class Evaluator:
         _check_count(node, " ".join(names), len(names), len(names))
         values = [self._evaluate(argument, scope) for argument in node.arguments]
         variables = home.variables.new_child(dict(zip(names, values, strict=True)))
+        self._call_depth += 1
         try:
-            return self._block(definition.body, _Scope(variables, home.functions.new_child()))
+            if self._call_depth <= _MAX_CALL_DEPTH:
+                return self._block(definition.body, _Scope(variables, home.functions.new_child()))
         except RecursionError:
-            message = f"{node.function} calls itself too deeply"
-            cure = "end the recursion with setif, or repeat regions with rep"
-            raise paint_error("limit", message, node.span, cure) from None
+            pass
+        finally:
+            self._call_depth -= 1
+        message = f"{node.function} calls itself too deeply: the limit is {_MAX_CALL_DEPTH:,} calls"
+        cure = "end the recursion with setif, or repeat regions with rep"
+        raise paint_error("limit", message, node.span, cure)
+
+
+def _work_of(function: str, operands: list[Region], result: Region) -> int:
+    """About what it took to make the result."""
+    kept = [layer for region in operands for layer in region.layers.values()]
+    made = set(result.layers.values()).difference(kept)
+    # Moving a region, or painting all of it alike, shares its arrays.
+    shares = function in _WORK_A_PART or (
+        function == "paint" and all(layer.ids is result.layers[None].ids for layer in made)
+    )
+    written = 0 if shares else sum(layer.ids.size for layer in made)
+    parts = len(result.members) + len(result.faults) + sum(len(layer.palette) for layer in made)
+    work = written + parts * _WORK_A_PART.get(function, _WORK_A_REFERENCE)
+    return work + _STEP * (len(made) + 2) + _STEP // 50 * len(kept)
 
 
 def _check_count(node: syntax.Call, usage: str, least: int, most: int) -> None:

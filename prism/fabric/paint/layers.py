@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain
-from typing import Any, NamedTuple
+from itertools import accumulate
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from prism.fabric.machine import MAX_PES, PE
 from prism.fabric.paint.rules import Stroke
 
 Mask = NDArray[np.bool_]
+Item = TypeVar("Item")
 
 
 class Box(NamedTuple):
@@ -33,7 +34,11 @@ class Box(NamedTuple):
         return 0 <= pe[0] - self.x < self.width and 0 <= pe[1] - self.y < self.height
 
     def first(self, mask: Mask) -> PE:
-        row, column = divmod(int(mask.argmax()), self.width)
+        return self.pe(int(mask.argmax()))
+
+    def pe(self, index: int) -> PE:
+        """The PE at this index of a flattened array."""
+        row, column = divmod(index, self.width)
         return self.x + column, self.y + row
 
     def checked(self) -> "Box":
@@ -65,7 +70,7 @@ class Layer:
         return Layer(self.box.moved(dx, dy), self.ids, self.palette)
 
     def mirrored(self, mirror: Callable[[Box], Box]) -> "Layer":
-        palette = tuple(Stroke(stroke.rule.mirrored(), stroke.span) for stroke in self.palette)
+        palette = tuple(Stroke(stroke.rule.mirrored, stroke.span) for stroke in self.palette)
         return Layer(mirror(self.box), self.ids[:, ::-1], palette)
 
     def repeated(self, columns: int, rows: int, pitch_x: int, pitch_y: int) -> "Layer":
@@ -91,6 +96,14 @@ class Overlap(NamedTuple):
     pe: PE
 
 
+def joined(parts: Sequence[tuple[Item, ...]]) -> tuple[Item, ...]:
+    """Extending a list copies a long part several times as fast as chaining does."""
+    items: list[Item] = []
+    for part in parts:
+        items += part
+    return tuple(items)
+
+
 def overlay(layers: Sequence[Layer]) -> tuple[Layer, list[Overlap]]:
     """The layers in one, the later on top, and a PE for each stroke that covers another."""
     if len(layers) == 1:
@@ -99,19 +112,31 @@ def overlay(layers: Sequence[Layer]) -> tuple[Layer, list[Overlap]]:
     # Copies of one region share their palette.
     palettes = {id(layer.palette): layer.palette for layer in layers}
     offsets = dict(zip(palettes, accumulate(map(len, palettes.values()), initial=0), strict=False))
-    palette = tuple(chain.from_iterable(palettes.values()))
+    palette = joined(list(palettes.values()))
     ids = np.zeros((box.height, box.width), np.min_scalar_type(len(palette)))
+    ids[layers[0].box.within(box)] = layers[0].ids
     overlaps = []
-    for layer in layers:
+    for layer in layers[1:]:
         under, over = ids[layer.box.within(box)], layer.ids
         if palette:
             over = (over.astype(ids.dtype) + offsets[id(layer.palette)]) * (over != 0)
-            both = np.flatnonzero(np.logical_and(under, over))
-            if both.size:
-                keys = under.flat[both].astype(np.int64) << 32 | over.flat[both]
-                for key, index in zip(*np.unique(keys, return_index=True), strict=True):
-                    row, column = divmod(int(both[index]), layer.box.width)
-                    pe = layer.box.x + column, layer.box.y + row
-                    overlaps.append(Overlap(palette[(key >> 32) - 1], palette[key % 2**32 - 1], pe))
+            overlaps += [
+                Overlap(palette[below - 1], palette[above - 1], layer.box.pe(index))
+                for below, above, index in _meetings(under, over)
+            ]
         np.copyto(under, over, where=over != 0)
     return Layer(box, ids, palette), overlaps
+
+
+def _meetings(under: NDArray[Any], over: NDArray[Any]) -> list[tuple[int, int, int]]:
+    """Each pair of ids that share a PE, and the flat index of the first such PE."""
+    both = np.logical_and(under, over)
+    if not both.any():
+        return []
+    # Most PEs are like the one below or to the left, and need not be sorted.
+    both[1:] &= (under[1:] != under[:-1]) | (over[1:] != over[:-1])
+    both[:, 1:] &= (under[:, 1:] != under[:, :-1]) | (over[:, 1:] != over[:, :-1])
+    places = np.flatnonzero(both)
+    keys = under.flat[places].astype(np.int64) << 32 | over.flat[places]
+    firsts = places[np.unique(keys, return_index=True)[1]].tolist()
+    return [(int(under.flat[first]), int(over.flat[first]), first) for first in firsts]

@@ -12,7 +12,7 @@ from prism.fabric.diagnostics import Diagnostic
 from prism.fabric.machine import OPPOSITE, PE, STEP, neighbor
 from prism.fabric.paint.layers import Mask
 from prism.fabric.paint.layout import Layout
-from prism.fabric.paint.rules import UNPAINTED, Rule, Stroke
+from prism.fabric.paint.rules import EDGES, UNPAINTED, Rule, Stroke
 
 
 class Refusal(NamedTuple):
@@ -71,7 +71,7 @@ def _warnings(layout: Layout, colors: Iterable[int]) -> Iterator[Diagnostic]:
         yield from _refused(layout, strokes, from_core & ~swapped, color, "C")
         yield from _refused(layout, strokes, from_core & swapped, color ^ 1, "C")
         fed = from_core | _fed(layout, color)
-        for port in "RLUD":
+        for port in EDGES:
             senders = fed & _sending(layout, color, port)
             edge = ~_from_neighbor(np.ones_like(senders), port, False)
             yield from _leaving(layout, senders & edge, color, port)
@@ -104,7 +104,7 @@ def _fed(layout: Layout, color: int) -> Mask:
     """
     fed = _where(layout, color, lambda rule: any(not rule.swaps(port) for port in rule.sources))
     if color ^ 1 in layout.numbers.values():
-        for port in "RLUD":
+        for port in EDGES:
             listens = _where(layout, color, partial(_listens_to_partner, port))
             fed |= listens & _from_neighbor(_sending(layout, color ^ 1, OPPOSITE[port]), port, True)
     return fed
@@ -124,9 +124,7 @@ def _groups(
         keys = keys * len(layout.strokes) + grid[pes]
     _, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
     for first, count in sorted(zip(places[firsts].tolist(), counts.tolist(), strict=True)):
-        row, column = divmod(first, layout.box.width)
-        strokes = [layout.strokes[grid[row, column]] for grid in grids]
-        yield strokes, (layout.box.x + column, layout.box.y + row), count
+        yield [layout.strokes[grid.flat[first]] for grid in grids], layout.box.pe(first), count
 
 
 def _leaving(layout: Layout, senders: Mask, color: int, port: str) -> Iterator[Diagnostic]:

@@ -4,38 +4,39 @@ A region is always built as the original tool would build it. Where that is not 
 can have meant, the region also carries a fault, whose PE moves with the region.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from prism.errors import InputError
-from prism.fabric.diagnostics import Diagnostic, Source, Span
+from prism.fabric.diagnostics import Diagnostic, Span
 from prism.fabric.machine import MAX_PES, PE
 from prism.fabric.paint.colors import Color, Pair
-from prism.fabric.paint.layers import Box, Layer, overlay
-from prism.fabric.paint.rules import Rule, Stroke, WrittenRule, parse_rule
+from prism.fabric.paint.layers import Box, Layer, bounding, joined, overlay
+from prism.fabric.paint.rules import EDGES, Rule, Stroke, WrittenRule, written_rule
 
 
-@dataclass(frozen=True)
-class Code:
+class Code(NamedTuple):
     """A core program's name, with its sockets' colors and its parameters."""
 
     program: str
     bindings: tuple[tuple[str, Color | int], ...]
 
 
-@dataclass(frozen=True)
-class Label:
+class Label(NamedTuple):
     name: str
 
 
 # The layer under None marks the PEs that belong to the region.
 Key = Color | Code | Label | None
 
-_EDGES = "RLUD"
+# Each fault under its identity.
+Faults = Mapping[object, Diagnostic]
+
+# Every color, program and label takes a byte or two for each PE of the rectangle around it.
+MAX_LAYER_PES = 2_000_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,7 @@ class Region:
     # The rectangles whose edges the original tool uses for masks.
     members: tuple[Box, ...] = ()
     pairs: tuple[Pair, ...] = ()
-    faults: tuple[Diagnostic, ...] = ()
+    faults: Faults = field(default_factory=dict)
 
     @property
     def box(self) -> Box:
@@ -56,8 +57,7 @@ class Region:
         faults = list(written.faults)
         layers = dict(self.layers)
         if self.layers:
-            corner = self.box.first(self.layers[None].ids != 0)
-            faults = [replace(fault, pe=corner) for fault in faults]
+            faults = [replace(f, pe=self.box.first(self.layers[None].ids != 0)) for f in faults]
             if written.rule.masked and len(self.members) > 1:
                 faults += self._mask_faults(written)
             new = self._painted(written.rule, written.span)
@@ -76,12 +76,14 @@ class Region:
                 for overlap in overlaps
             ]
         named = [replace(fault, color=str(color)) for fault in faults]
-        return replace(self, layers=layers, faults=distinct([*self.faults, *named]))
+        return Region(layers, self.members, self.pairs, _merged([self.faults, by_identity(named)]))
 
     def _painted(self, rule: Rule, span: Span) -> Layer:
         present = self.layers[None]
+        variants, chosen = rule.edge_variants
+        palette = tuple(Stroke(variant, span) for variant in variants)
         if not rule.masked:
-            return Layer(self.box, present.ids, (Stroke(rule.on_edges(""), span),))
+            return Layer(self.box, present.ids, palette)
         # One bit for each edge that a PE is on. After the first member, every PE is on all four.
         edges = np.zeros(present.ids.shape, np.uint8)
         first = edges[self.members[0].within(self.box)]
@@ -89,11 +91,7 @@ class Region:
             side |= 1 << bit
         for member in self.members[1:]:
             edges[member.within(self.box)] = 15
-        palette = tuple(
-            Stroke(rule.on_edges("".join(e for i, e in enumerate(_EDGES) if bits >> i & 1)), span)
-            for bits in range(16)
-        )
-        return Layer(self.box, (edges + 1) * present.ids, palette)
+        return Layer(self.box, (np.array(chosen, np.uint8) + 1).take(edges) * present.ids, palette)
 
     def _mask_faults(self, written: WrittenRule) -> list[Diagnostic]:
         cure = "paint the mask on one rect or rep block that covers the grid, then union it in"
@@ -101,7 +99,7 @@ class Region:
             "Q3": f"the region has {len(self.members):,} rectangles; the original masks the "
             "edges of each, not the outline",
             "Q4": "in each rectangle after the first, the original masks every PE and leaves "
-            f"it {written.rule.on_edges(_EDGES)}",
+            f"it {written.rule.on_edges(EDGES)}",
         }
         return [
             Diagnostic("error", code, message, cure, written.span, pe=(member.x, member.y))
@@ -149,8 +147,8 @@ class Region:
             self._faults_at(lambda pe: (axis - pe[0] - 1, pe[1])),
         )
 
-    def _faults_at(self, move: Callable[[PE], PE]) -> tuple[Diagnostic, ...]:
-        return tuple(replace(fault, pe=fault.pe and move(fault.pe)) for fault in self.faults)
+    def _faults_at(self, move: Callable[[PE], PE]) -> Faults:
+        return {key: replace(f, pe=f.pe and move(f.pe)) for key, f in self.faults.items()}
 
     def rep(self, columns: int, rows: int) -> "Region":
         return self._repeated(columns, rows, 0)
@@ -169,20 +167,38 @@ class Region:
         x, y, width, height = self.box
         pitch_x, pitch_y = width + gap * (columns > 1), height + gap * (rows > 1)
         box = Box(x, y, (columns - 1) * pitch_x + width, (rows - 1) * pitch_y + height).checked()
+        _check_size(
+            ((columns - 1) * pitch_x + layer.box.width) * ((rows - 1) * pitch_y + layer.box.height)
+            for layer in self.layers.values()
+        )
         layers = {k: v.repeated(columns, rows, pitch_x, pitch_y) for k, v in self.layers.items()}
         return replace(self, layers=layers, members=(box,))
 
 
-def written_rule(text: str) -> WrittenRule:
-    text = text.strip()
-    return parse_rule(text, Span(Source("<rule>", text), 0, len(text)))
-
-
-def distinct(faults: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
+def by_identity(faults: Iterable[Diagnostic]) -> Faults:
     first: dict[object, Diagnostic] = {}
     for fault in faults:
         first.setdefault(fault.identity, fault)
-    return tuple(first.values())
+    return first
+
+
+def _merged(parts: Iterable[Faults]) -> Faults:
+    """A fault that several parts have keeps the PE of the first."""
+    first, *others = [part for part in parts if part] or [{}]
+    if not others:
+        return first
+    merged = dict(first)
+    for part in others:
+        merged |= {key: fault for key, fault in part.items() if key not in merged}
+    return merged
+
+
+def _check_size(layer_sizes: Iterable[int]) -> None:
+    if sum(layer_sizes) > MAX_LAYER_PES:
+        raise InputError(
+            "the rectangles around the region's colors, names and distinct code bindings "
+            f"cover more than the limit of {MAX_LAYER_PES:,} PEs in all"
+        )
 
 
 def rect(x: int, y: int, width: int, height: int) -> Region:
@@ -202,12 +218,18 @@ def union(*regions: Region) -> Region:
     """Overlays regions in place. Where two have a rule for one color, the later wins."""
     if sum(len(region.members) for region in regions) > MAX_PES:
         raise InputError(f"a region may be made of at most {MAX_PES:,} rectangles")
-    stacks: dict[Key, list[Layer]] = defaultdict(list)
-    for region in regions:
+    # A region often grows by one small operand at a time, so the first is not gone through.
+    layers = dict(regions[0].layers) if regions else {}
+    stacks: dict[Key, list[Layer]] = {}
+    for region in regions[1:]:
         for key, layer in region.layers.items():
-            stacks[key].append(layer)
-    faults = [fault for region in regions for fault in region.faults]
-    layers = {}
+            if key in layers:
+                stacks.setdefault(key, [layers[key]]).append(layer)
+            else:
+                layers[key] = layer
+    boxes = (bounding(layer.box for layer in stack) for stack in stacks.values())
+    _check_size(box.width * box.height for box in boxes)
+    faults = []
     for key, stack in stacks.items():
         layers[key], overlaps = overlay(stack)
         faults += [
@@ -226,9 +248,9 @@ def union(*regions: Region) -> Region:
         ]
     return Region(
         layers,
-        tuple(chain.from_iterable(region.members for region in regions)),
+        joined([region.members for region in regions]),
         tuple(dict.fromkeys(pair for region in regions for pair in region.pairs)),
-        distinct(faults),
+        _merged([*(region.faults for region in regions), by_identity(faults)]),
     )
 
 

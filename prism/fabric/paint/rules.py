@@ -2,15 +2,16 @@
 
 import re
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
-from prism.fabric.diagnostics import Diagnostic, Severity, Span
+from prism.fabric.diagnostics import Diagnostic, Severity, Source, Span
 from prism.fabric.machine import MAX_POSITIONS, PORTS
 
 # The ports on which each operator makes a color read its partner's wavelets.
 SWAPPED_PORTS = {">": "", "H": "RL", "V": "UD", "X": PORTS}
 POP_MODES = ("all", "adv", "advnop")
 FLAGS = ("ring", "tip", "fabadder")
+EDGES = "RLUD"
 
 _DIRS = "[RLUDC]"
 _POSITION = re.compile(
@@ -56,10 +57,10 @@ class Rule:
     def switches(self) -> bool:
         return len(self.positions) > 1 or self.ring or bool(self.pop)
 
-    @cached_property
+    @property
     def masked(self) -> bool:
         """Whether a mask changes the rule on some edge."""
-        return self.on_edges("RLUD") != self.on_edges("")
+        return len(self.edge_variants[0]) > 1
 
     @cached_property
     def sources(self) -> frozenset[str]:
@@ -80,6 +81,15 @@ class Rule:
         """The rule, free of masks, of a PE that lies on these edges of its rectangle."""
         return replace(self, positions=tuple(p.on_edges(edges) for p in self.positions))
 
+    @cached_property
+    def edge_variants(self) -> tuple[tuple["Rule", ...], list[int]]:
+        """The distinct rules that masks make of this, and which one each set of `EDGES` gets."""
+        indices: dict[Rule, int] = {}
+        sets = ("".join(e for i, e in enumerate(EDGES) if bits >> i & 1) for bits in range(16))
+        chosen = [indices.setdefault(self.on_edges(edges), len(indices)) for edges in sets]
+        return tuple(indices), chosen
+
+    @cached_property
     def mirrored(self) -> "Rule":
         positions = (
             Position(p.source.translate(_MIRROR), _in_order(p.destinations.translate(_MIRROR)))
@@ -121,8 +131,28 @@ class WrittenRule:
 
 def parse_rule(text: str, span: Span) -> WrittenRule:
     """Reads `text`, which is the bracketed text at `span` with its comments blanked."""
+    if rule := _faultless(text):
+        return WrittenRule(rule, span, ())
     reader = _RuleReader(text, span)
     return WrittenRule(reader.read(), span, tuple(reader.faults))
+
+
+def written_rule(text: str) -> WrittenRule:
+    """Reads a rule that stands in no program."""
+    text = text.strip()
+    return parse_rule(text, _whole(text))
+
+
+def _whole(text: str) -> Span:
+    return Span(Source("<rule>", text), 0, len(text))
+
+
+@lru_cache(maxsize=1024)
+def _faultless(text: str) -> Rule | None:
+    """A long program writes a few rules many times. They share one `Rule`, and what it caches."""
+    reader = _RuleReader(text, _whole(text))
+    rule = reader.read()
+    return None if reader.faults else rule
 
 
 class _RuleReader:
