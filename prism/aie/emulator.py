@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -48,8 +48,10 @@ class Emulator:
         self.memory = MemoryMap(self.placement)
         self._ids = assign_ids(graph, packet_ids or {}, id_seed)
         self.packet_ids = {table_name(router): ids for router, ids in self._ids.items()}
-        for name in (*packet_ids, *self._plio_tables()) if packet_ids else ():
-            check_table(name, packet_ids or {}, self.packet_ids)
+        if packet_ids:
+            at_plios = [name for name in self.packet_ids if isinstance(graph.nodes.get(name), Plio)]
+            for name in (*packet_ids, *at_plios):
+                check_table(name, packet_ids, self.packet_ids)
         self._merge_seed = merge_seed
         self._check = HeaderCheck(allow_bad_parity)
         self._fed = downstream([plio for plio in graph.all(Plio) if plio.direction == "input"])
@@ -83,10 +85,11 @@ class Emulator:
 
     def run(self, iterations: int | None = None) -> None:
         """Grants that many more iterations; none, or -1, means for ever. `wait` does the work."""
-        forever = iterations is None or iterations == -1
-        if not forever and not (isinstance(iterations, int | np.integer) and iterations >= 0):
+        if iterations is None:
+            iterations = -1
+        if not isinstance(iterations, int | np.integer) or iterations < -1:
             raise GraphError(f"cannot run {iterations!r} iterations; give a count, or -1 for ever")
-        self._running().cores.grant(math.inf if forever or iterations is None else iterations)
+        self._running().cores.grant(math.inf if iterations == -1 else int(iterations))
 
     def wait(self) -> None:
         """Runs until nothing can move, and raises `DeadlockError` unless the work is done.
@@ -124,7 +127,8 @@ class Emulator:
         if isinstance(data, Traffic):
             runs = Traffic(data.words.copy(), data.ends).runs()
         else:
-            runs = [(as_words(_as_type(data, self._plio(plio, "input"))), False)]
+            node = self._plio(plio, "input")
+            runs = [(as_words(_as_type(data, node.dtype.base, node)), False)]
         if plio not in self._feeds:
             self._claim(stream, "writer", process := Process(f"the data for {plio}"))
             process.done = True  # All of it is on offer at once; the FIFO takes what it can.
@@ -143,7 +147,12 @@ class Emulator:
 
     def update(self, parameter: Port, value: ArrayLike) -> None:
         """Sets a parameter for the runs to come."""
-        self._parameters(parameter)[parameter.label][...] = value
+        stored = self._parameters(parameter)[parameter.label]
+        samples = _as_type(value, stored.dtype, parameter)
+        try:
+            stored[...] = samples
+        except ValueError:
+            raise GraphError(f"{parameter} has shape {stored.shape}, not {samples.shape}") from None
 
     def read(self, parameter: Port) -> Array:
         return self._parameters(parameter)[parameter.label].copy()
@@ -201,9 +210,6 @@ class Emulator:
         if not self.live:
             raise GraphError("the graph has ended or failed; call init() to start it again")
         return wiring
-
-    def _plio_tables(self) -> list[str]:
-        return [name for name in self.packet_ids if isinstance(self.graph.nodes.get(name), Plio)]
 
     def _plio(self, name: str, direction: Direction) -> Plio:
         plio = self.graph.nodes.get(name)
@@ -276,16 +282,19 @@ def _feeds_back(source: Port) -> bool:
     return source.node in downstream([sink.node for sink in source.peers])
 
 
-def _as_type(data: ArrayLike, plio: Plio) -> Array:
+def _as_type(data: ArrayLike, dtype: np.dtype[Any], owner: Plio | Port) -> Array:
+    """Floats are rounded. Nothing else may change."""
     given = np.asarray(data)
-    with np.errstate(invalid="ignore"):
-        samples = given.astype(plio.dtype.base)
-    if samples.dtype.kind in "iu" and not np.array_equal(samples, given):
-        raise GraphError(
-            f"{plio} carries {samples.dtype}, which cannot hold these {given.dtype} values; "
-            "convert them, or pass their bits as Traffic"
-        )
-    return samples
+    if np.can_cast(given.dtype, complex if dtype.kind == "c" else float, "same_kind"):
+        with DefaultEnvironment():
+            samples = given.astype(dtype)
+            if dtype.kind in "fc" or np.array_equal(samples, given):
+                return samples
+    advice = ", or pass their bits as Traffic" if isinstance(owner, Plio) else ""
+    raise GraphError(
+        f"{owner} carries {dtype}, which cannot hold these {given.dtype} values; "
+        f"convert them{advice}"
+    )
 
 
 async def _collect(stream: Stream, runs: list[tuple[Words, bool]], name: str) -> None:

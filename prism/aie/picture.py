@@ -1,4 +1,4 @@
-"""A picture of a placed graph, and a table of how full its buffers became."""
+"""A picture of a placed graph."""
 
 from collections import defaultdict
 from html import escape
@@ -20,20 +20,6 @@ _COLOURS = {
     "stream": "#555555",
     "shared memory": "#cc79a7",
 }
-
-
-def usage_table(emulator: Emulator) -> str:
-    """Each buffer's and stream's capacity, high-water mark and stalls, as text."""
-    rows = [("channel", "capacity", "high water", "now", "writer stalls", "reader stalls")]
-    for use in emulator.usage():
-        figures = (use.high_water, use.level, use.full_stalls, use.empty_stalls)
-        high, now, full, empty = map(str, figures)
-        rows.append((use.name, f"{use.capacity} {use.unit}", high, now, full, empty))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
-        for name, *cells in rows
-    )
 
 
 def picture(emulator: Emulator) -> str:

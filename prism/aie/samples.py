@@ -25,7 +25,7 @@ _ADF_TYPES: dict[str, Any] = {
 def sample_type(dtype: DTypeLike) -> np.dtype[Any]:
     try:
         found = np.dtype(_ADF_TYPES.get(dtype, dtype) if isinstance(dtype, str) else dtype)
-        if found.base.isnative and (found.base.kind in "iu" or found in (np.float32, np.complex64)):
+        if found.base.isnative and (found.base.kind in "iu" or found.char in "fF"):
             return found
     except TypeError:
         pass
@@ -35,21 +35,30 @@ def sample_type(dtype: DTypeLike) -> np.dtype[Any]:
     )
 
 
+def beat_layout(dtype: DTypeLike, bits: int) -> tuple[np.dtype[Any], int]:
+    """The type of a value in a PLIO's file, and how many fill a beat. A complex sample is two."""
+    base = sample_type(dtype).base
+    scalar = np.dtype(np.float32) if base.kind == "c" else base
+    if bits not in (32, 64, 128) or bits < 8 * scalar.itemsize:
+        raise GraphError(f"a {bits}-bit PLIO cannot carry {scalar}; choose a wider one, up to 128")
+    return scalar, bits // (8 * scalar.itemsize)
+
+
 def as_samples(words: Words, dtype: np.dtype[Any]) -> Array:
     samples = words.view(dtype.base)
     return samples.reshape(*words.shape[:-1], -1, 2) if dtype.shape else samples
 
 
 def as_words(values: ArrayLike) -> Words:
-    """A private copy of the bits of an array. Python numbers become int32 or float32."""
+    """A private copy of the bits of an array. Python numbers become int32, float32 or cfloat."""
     array = np.array(values, order="C")
-    if not isinstance(values, np.ndarray | np.generic) and array.dtype.itemsize == 8:
-        if array.dtype.kind == "f":
-            array = array.astype(np.float32)
-        elif array.min() >= -(2**31) and array.max() < 2**32:
+    if not isinstance(values, np.ndarray | np.generic) and array.dtype.itemsize >= 8:
+        if array.dtype.kind in "fc":
+            array = array.astype(np.float32 if array.dtype.kind == "f" else np.complex64)
+        elif array.dtype.kind in "iu" and array.min() >= -(2**31) and array.max() < 2**32:
             array = array.astype(np.uint32)
         else:
-            raise GraphError("a plain integer must fit 32 bits; pass wider ones as an array")
+            raise GraphError("plain data must be numbers that fit 32 bits; pass others as an array")
     sample_type(array.dtype)
     if array.nbytes % 4:
         raise GraphError(f"a stream carries whole 32-bit words, and {array.nbytes} bytes are not")
@@ -63,11 +72,21 @@ class Traffic:
     words: Words
     ends: tuple[int, ...] = ()
 
+    def __post_init__(self) -> None:
+        words = self.words
+        if not (isinstance(words, np.ndarray) and words.dtype == WORD and words.strides == (4,)):
+            object.__setattr__(self, "words", as_words(words))
+        if (np.diff([0, *self.ends]) < 1).any() or max(self.ends, default=0) > len(self.words):
+            raise GraphError(f"the ends of packets must rise, from 1 to {len(self.words):,} words")
+
     @classmethod
     def of_packets(cls, packets: list[tuple[int, ArrayLike]]) -> "Traffic":
         """From pairs of a header word and its data."""
-        runs = [np.concatenate([as_words(header), as_words(data)]) for header, data in packets]
-        return cls.of_runs([(run, True) for run in runs])
+        headers = as_words([int(header) for header, _ in packets]).reshape(-1, 1)
+        runs: list[tuple[Words, bool]] = []
+        for header, (_, data) in zip(headers, packets, strict=True):
+            runs += (header, False), (as_words(data), True)
+        return cls.of_runs(runs)
 
     @classmethod
     def of_runs(cls, runs: list[tuple[Words, bool]]) -> "Traffic":

@@ -6,10 +6,10 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 from typer import Argument, Option
@@ -72,7 +72,7 @@ def nbody(
     from prism.aie import read_packet_ids
     from prism.aie.nbody import DESIGNS, NBody, initial_state, read_particles
     from prism.aie.nbody.animation import Animation
-    from prism.aie.nbody.particles import format_particles
+    from prism.aie.nbody.particles import print_particles
 
     if design not in DESIGNS:
         raise InputError(f"there is no design {design!r}: choose {', '.join(DESIGNS)}")
@@ -118,10 +118,8 @@ def nbody(
         )
         if film and animation:
             film.save(scratch[animation])
-        if output:
-            scratch[output].write_text(format_particles(state))
-        else:
-            sys.stdout.write(format_particles(state))
+        with _opened(scratch[output] if output else None) as file:
+            print_particles(state, file)
 
 
 @app.command()
@@ -153,7 +151,7 @@ def run(
     """Run a graph, written in Python, on AMD's simulator files."""
     from prism.aie import Emulator, read_packet_ids, read_plio
     from prism.aie.graph import Plio
-    from prism.aie.plio_files import format_plio
+    from prism.aie.plio_writer import format_plio
     from prism.aie.script import load_graph, match_files
 
     warnings.showwarning = lambda message, *_, **__: _note(f"prism: warning: {message}")
@@ -180,19 +178,17 @@ def run(
         for plio in loaded.all(Plio):
             if plio.direction == "input":
                 continue
-            file = outputs.get(plio)
+            target = outputs.get(plio)
             lines = format_plio(
                 emulator.output(plio.name),
                 plio.dtype,
                 plio.bits,
-                as_csv=file is not None and file.suffix.lower() == ".csv",
+                as_csv=target is not None and target.suffix.lower() == ".csv",
                 packets=plio.carries_packets,
                 mhz=plio.mhz if timestamps else None,
             )
-            if file:
-                scratch[file].write_text("".join(lines))
-            else:
-                sys.stdout.writelines(lines)
+            with _opened(scratch[target] if target else None) as file:
+                file.writelines(lines)
     for name, words in emulator.unread().items():
         _note(f"prism: warning: {words:,} words of {name} were not read")
     if emulator.parity_errors:
@@ -201,6 +197,10 @@ def run(
 
 def _note(text: str) -> None:
     print(text, file=sys.stderr)
+
+
+def _opened(path: Path | None) -> AbstractContextManager[TextIO]:
+    return path.open("w") if path else nullcontext(sys.stdout)
 
 
 def _check_suffix(path: Path | None, suffix: str) -> None:

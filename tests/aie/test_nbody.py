@@ -142,6 +142,15 @@ def test_bypass_passes_every_bit_and_takes_every_batch():
     assert not any(use.level for use in host.emulator.usage())
 
 
+def test_a_host_buffer_of_the_wrong_size_is_refused_and_shifts_nothing():
+    host, state = NBody(DESIGNS["x1"]), initial_state(128)
+    with pytest.raises(InputError, match="j buffer has 512 words, not 513"):
+        host.exchange(np.ones(896, np.float32), np.ones(513, np.float32))
+    with pytest.raises(InputError, match="i buffer has 896 words, not 897"):
+        host.exchange(np.ones(897, np.float32), np.ones(512, np.float32))
+    assert host.step(state).tobytes() == model(state, state).tobytes()
+
+
 def test_another_kernel_with_other_buffer_sizes():
     async def count_smaller(i, j, out, batches):
         out[:8] = i[:8]
@@ -187,6 +196,9 @@ def test_a_design_that_cannot_be_built(options, message):
     [
         "x,y,z,vx,vy,vz,m\n1.5,2,3,4,5,-6,7\n",
         '\ufeffRun 4\r\n\r\n"id", M ,X,Y,Z,VX,VY,VZ,\r\n0,7,1.5e0,2,3,4,5,−6,\r\n,,,,,,,,\r\n',
+        "# x y z vx vy vz m\n1.500000000000000000e+00 2 3 4 5 -6 7\n",
+        "  x   y z vx vy vz m \n1.5   2 3  4  5 -6 7 \n",
+        '# x y z vx vy vz m\nx,y,z,vx,vy,vz,m\n# from,"the disc\n1.5,2,3,4,5,-6,7\n#end',
         "x;y;z;vx;vy;vz;m\n1,5;2;3;4;5;-6;7",
         "# x\ty\tz\tvx\tvy\tvz\tm\n# a note\n1.5\t2\t3\t4\t5\t-6\t7",
     ],
@@ -207,6 +219,8 @@ def test_particle_files_as_people_save_them(tmp_path, text):
         ("x,y,z,vx,vy,vz,m\n1,5,2,3,4,5,6,7\n", "line 2: 8 values under 7"),
         ("x,y,z,vx,vy,vz,m\n1,2,3,nan,5,6,7\n", "line 2: vx is 'nan'"),
         ("x,y,z,vx,vy,vz,m\n1,2,3,4,5,6,1e39\n", "m is '1e39'"),
+        ('x,y,z,vx,vy,vz,m,note\n1,2,3,4,5,6,7,"a\n1,2,3,4,5,6,7,b\n', "line 2: a quotation mark"),
+        ("x;y;z;vx;vy;vz;m\n\N{MINUS SIGN}1,234;2;3;4;5;6;7\n", "decimals or thousands"),
         ("x;y;z;vx;vy;vz;m\n1,234;2;3;4;5;6;7\n", "decimals or thousands"),
     ],
 )
@@ -214,3 +228,12 @@ def test_bad_particle_files(tmp_path, text, message):
     (tmp_path / "in.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         read_particles(tmp_path / "in.csv")
+
+
+def test_the_whole_file_decides_what_a_comma_means(tmp_path):
+    path, rows = tmp_path / "in.csv", "x;y;z;vx;vy;vz;m\n" + "1,250;2;3;4;5;6;7\n" * 2000
+    path.write_text(rows + "0,5;2;3;4;5;6;7\n")
+    assert read_particles(path)[:, 0].tolist() == [1.25] * 2000 + [0.5]
+    path.write_text(rows + "0,5;2;3;4;5;6;7\n" + "1;2;3;4;5;6;7\n" * 2000 + "0.5;2;3;4;5;6;7\n")
+    with pytest.raises(InputError, match="line 2: the comma"):
+        read_particles(path)

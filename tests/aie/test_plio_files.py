@@ -1,3 +1,5 @@
+from decimal import Decimal, localcontext
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -63,6 +65,7 @@ def test_round_trip(tmp_path_factory, runs, tail, dtype, bits, name, mhz):
         "\ufeff 7\r\n\r\n+7\t\r\nT 1.5 us\r\n-1\r\ntlast\r\n0x10",
         'CMD, D, TLAST, TKEEP\nDATA:2, 7, 0, -1\nSTALL:4\nCOMMENT, 5" disc, x\n'
         "DATA, -1\nDATA,16,1,0xF",
+        ",CMD,D,TLAST,TKEEP,Note\n0,DATA:2,7,0,-1,twice\n1,DATA,-1,0,-1,\n2,DATA,16,1,-1,end\n",
         'A title\n\n"cmd";"TLAST";"D";\nDATA:2;;7;\n;;;\nSTALL;;;\n'
         "data;0;-1;\nDATA:0;0;9\nDATA;1;16;",
     ],
@@ -97,9 +100,55 @@ def test_tkeep_counts_only_with_tlast(tmp_path):
         ("CMD,D\nDATA,1,5\n", (), "more values than the header"),
         ("CMD,D,TLAST\nDATA,1,2\n", (), "TLAST is 0 or 1"),
         ("CMD,D,D,TLAST,TKEEP\nDATA,1,2,1,0xF0\n", ("int32", 64), "one of 0xF, 0xFF"),
+        ("CMD,D,,TKEEP\nDATA,1,1,-1\n", (), "more values than the header"),
+        ('CMD,D,TIME_NS\nDATA,1,"0\nDATA,2,4\n', (), "line 2: a quotation mark is never closed"),
+        ('CMD,D\nDATA,"1\n2"\n', (), "line 2: .* is not an integer"),
+        ("CMD,D,D\nDATA,1\nDATA,2,3\n", ("int32", 64), "line 2: .* 2 int32 values, not 1"),
+        ("1\n99999999999999999999\n", (), "line 2: .* does not fit int32"),
         ("CMD,D\nDATA:99999999999,1\n", (), "limit of 16,777,216 words"),
     ],
 )
 def test_bad_files_are_refused(tmp_path, text, options, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text, *options)
+
+
+def test_an_endless_line_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"line 2: .* limit of 262,144 characters"):
+        read(tmp_path, "1\n" + "2 " * 200_000)
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv"])
+def test_packets_and_line_numbers_cross_blocks(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("prism.aie.text.MAX_LINE", 48)
+    monkeypatch.setattr("prism.aie.text._ROWS_A_BLOCK", 2)
+    monkeypatch.setattr("prism.aie.plio_writer._BEATS_A_BLOCK", 3)
+    packets = [(aie.Header(0).word, list(range(-size, 0))) for size in range(1, 20)]
+    aie.write_plio(tmp_path / name, aie.Traffic.of_packets(packets), bits=64, packets=True, mhz=300)
+    text = (tmp_path / name).read_text()
+    assert text.count("2415853568") == len(packets)
+    back = read(tmp_path, text, "int32", 64)
+    assert [(header, data.tolist()) for header, data in back.packets()] == packets
+    line = text[: text.index("-19")].count("\n") + 1
+    with pytest.raises(InputError, match=f"line {line}: 'oops'"):
+        read(tmp_path, text.replace("-19", "oops"), "int32", 64)
+
+
+def test_a_short_beat_at_the_end_of_a_block_is_not_the_final_one(tmp_path, monkeypatch):
+    monkeypatch.setattr("prism.aie.text.MAX_LINE", 6)
+    with pytest.raises(InputError, match=r"line 2: .* not 1"):
+        read(tmp_path, "1 2\n3\n4 5\n", "int32", 64)
+
+
+def test_decimals_are_rounded_once(tmp_path):
+    """Just beside a tie, float64 lands on it, and would round a second time to the even side."""
+    lows = np.array([0, 1, 0x3F80_0000, 0x3F80_0001, 0x4B80_0000, 0x7F7F_FFFE], np.uint32)
+    texts, expected = ["7.038531e-26"], [0x15AE_43FD]
+    with localcontext(prec=200):
+        for low in lows:
+            tie = sum(Decimal(float(x)) for x in np.uint32([low, low + 1]).view("f4")) / 2
+            texts += [str(tie * (1 + side * Decimal("1e-30"))) for side in (-1, 0, 1)]
+            expected += [low, low + low % 2, low + 1]
+    for sign, bit in (("", 0), ("-", 1 << 31)):
+        words = read(tmp_path, "".join(f"{sign}{text}\n" for text in texts), "float").words
+        assert words.tolist() == [word | bit for word in expected]

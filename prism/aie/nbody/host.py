@@ -8,7 +8,7 @@ from prism.aie.emulator import Emulator
 from prism.aie.ids import Tables
 from prism.aie.nbody.design import Design, build_graph
 from prism.aie.nbody.kernels import J_FIELDS
-from prism.aie.samples import Array, Words
+from prism.aie.samples import Array, Words, as_words
 from prism.errors import InputError
 
 
@@ -37,9 +37,12 @@ class NBody:
 
     def exchange(self, i_buffer: ArrayLike, j_buffer: ArrayLike) -> Words:
         """One iteration of the graph, from the host's two buffers to one for each kernel index."""
-        emulator, words = self.emulator, self.design.packet_words
+        design, emulator, words = self.design, self.emulator, self.design.packet_words
+        # A few words too many would wait in the FIFOs, and shift all the data of the next step.
+        i_buffer = _whole("i", i_buffer, design.capacity * design.i_fields)
+        j_buffer = _whole("j", j_buffer, design.particles * design.j_fields)
         emulator.run(1)
-        outputs = pl.s2mm_mp(emulator, self._channels, self.design.instances * words)
+        outputs = pl.s2mm_mp(emulator, self._channels, design.instances * words)
         pl.packet_receiver(emulator, self._outputs, self._channels, words)
         in_j = emulator.stream("in_j", "input")
         pl.mm2s_mp(emulator, [(i_buffer, self._source), (j_buffer, in_j)])
@@ -84,6 +87,12 @@ class NBody:
             packets = outputs.reshape(design.engines, design.instances, -1, design.num_i)
             group[:] = packets.transpose(1, 0, 3, 2).reshape(group.shape)
         return state.reshape(-1, design.i_fields)[: len(targets)]
+
+
+def _whole(name: str, buffer: ArrayLike, size: int) -> Words:
+    if len(words := as_words(buffer)) != size:
+        raise InputError(f"the design's {name} buffer has {size:,} words, not {len(words):,}")
+    return words
 
 
 def _in_runs(rows: Array, run: int) -> Array:
