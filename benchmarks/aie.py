@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from prism import aie
 from prism.aie.nbody import DESIGNS, Design, NBody, initial_state
 
 GRADIENTS = Path(__file__).resolve().parents[2] / "shared" / "gradients"
@@ -56,6 +58,17 @@ def show(name: str, figure: str, target: str = "") -> None:
     print(f"{name:<44}{figure:>12}  {target and 'target: ' + target}")
 
 
+def simulator_files() -> None:
+    traffic = aie.Traffic(np.random.default_rng(0).integers(0, 2**32, 10**6, np.uint32))
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("text", "CSV"):
+            path = Path(folder, f"words.{name}")
+            write, read = medians(
+                3, partial(aie.write_plio, path, traffic), partial(aie.read_plio, path)
+            )
+            show(f"a million words as {name}: write, read", f"{write:.2f}, {read:.2f} s")
+
+
 def main() -> None:
     state = initial_state(1280, "cube")
     plain = {
@@ -75,6 +88,7 @@ def main() -> None:
     show("x100 peak memory", f"{peak / 2**20:.0f} MiB", "under 1024 MiB")
     (exact,) = medians(5, stepper(Design(exact=True)))
     show("x10 step, --exact", f"{exact * 1e3:.0f} ms")
+    simulator_files()
     if ranks := sorted(GRADIENTS.glob("rank*.npy")):
         command = [sys.executable, "-m", "prism", "run", *ranks, "--backend", "aie"]
         (run,) = medians(3, lambda: subprocess.run(command, check=True, capture_output=True))
