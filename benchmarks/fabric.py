@@ -22,6 +22,11 @@ let r = colorpair(rect(0 0 N N) s t)
 r : paint(t [CXR|R])
 r : paint(s [L|LXC])
 """
+# Two such shifts take turns on every link and ramp, so the flow is never steady.
+TWO_SHIFTS = f"""{SHIFT}
+let u = color() let v = color()
+r : colorpair(u v) r : paint(v [CXR|R]) r : paint(u [L|LXC])
+"""
 # Streams cross the mesh in all four directions while every core talks to itself.
 EVERY_PORT = """
 let east = color() let west = color() let up = color() let down = color() let own = color()
@@ -35,16 +40,21 @@ union(paint(rect(0 0 N M) c [L>R]) paint(rect(0 0 1 M) c [C>R]) paint(rect(N-1 0
 """
 
 
-def everywhere(layout: fabric.Layout, color: str) -> fabric.Mesh:
+def everywhere(layout: fabric.Layout, *colors: str) -> fabric.Mesh:
     mesh = fabric.Mesh(layout)
     for y in range(SIDE):
         for x in range(SIDE):
-            mesh.send((x, y), color, np.arange(WORDS))
+            for color in colors:
+                mesh.send((x, y), color, np.arange(WORDS // len(colors)))
     return mesh
 
 
 def shift() -> fabric.Run:
     return everywhere(fabric.loads(SHIFT, {"N": SIDE}), "s").run()
+
+
+def two_shifts() -> fabric.Run:
+    return everywhere(fabric.loads(TWO_SHIFTS, {"N": SIDE}), "s", "u").run()
 
 
 def every_port() -> fabric.Run:
@@ -90,7 +100,11 @@ def main() -> None:
     large, small = best_times(one_row, lambda: one_row(512, 1), rounds=3)
     figure = f"{large:.2f} s, {large / small:.2f}× the row alone"
     report("512×512, one busy row: time", figure, "under 1.5×", large < 1.5 * small)
-    for name, work in (("every core sends and receives", shift), ("all five ports", every_port)):
+    for name, work in (
+        ("every core sends and receives", shift),
+        ("all five ports", every_port),
+        ("two colors take turns on each link", two_shifts),
+    ):
         # The cycles in which the mesh fills and drains are paid for, but not counted.
         rate = SIDE * SIDE * WORDS / best_times(work, rounds=2)[0] / 1e6
         report(f"64×64, {name}", f"{rate:.1f} M router-cycles/s", "2 M", rate >= 2)

@@ -8,8 +8,6 @@ from prism.fabric.wavelets import Ints
 # A request's ports are one bit each, this far apart, so that adding requests counts them by port.
 PORT_SPACING = 5
 MAX_REQUESTS = 2**PORT_SPACING - 1
-# A pointer that goes round one to five granted requests is back in place after this many cycles.
-_PERIOD = 60
 
 
 class Arbiters:
@@ -24,7 +22,7 @@ class Arbiters:
         self._repeats = 0
 
     def repeat(self, times: int) -> None:
-        """The last requests are made again. Each asked for a port, and all were granted."""
+        """The last requests, which were all granted, are made again."""
         self._repeats += times
 
     def _rotate(self, arbiters: Column, turns: Column) -> Column:
@@ -34,11 +32,18 @@ class Arbiters:
         self._pointer[arbiters] = pointers + self._least_of(arbiters, ranks) + 1
         return ranks
 
+    def _catch_up(self, arbiters: Column, turns: Column) -> None:
+        """In each repeat a pointer passed one request, so it went round them."""
+        self._ports[arbiters] = 0
+        np.add.at(self._ports, arbiters, np.int32(1))
+        left = self._repeats % self._ports.take(arbiters).astype(np.int64)
+        for done in range(int(left.max(initial=0))):
+            self._rotate(arbiters[left > done], turns[left > done])
+
     def refuse(self, arbiters: Column, turns: Column, ports: Column) -> Ints:
         """The indices of the requests that must wait for another cycle."""
-        if self._last:
-            for _ in range(self._repeats % _PERIOD):
-                self._rotate(*self._last)
+        if self._last and self._repeats:
+            self._catch_up(*self._last)
         self._last, self._repeats = (arbiters, turns), 0
         self._ports[arbiters] = 0
         np.add.at(self._ports, arbiters, ports)

@@ -205,11 +205,11 @@ class Routers:
             return moves
         arbiters, turns = queues.arbiter.take(moves.queues), queues.color.take(moves.queues)
         refused = self._arbiters.refuse(arbiters, turns, moves.ports)
-        self._all_granted = moves.queues if not refused.size and moves.ports.all() else None
+        self._all_granted = None if refused.size else moves.queues
         return moves.without(refused)
 
     def all_granted(self, moves: Moves) -> bool:
-        """Whether the last arbitration was of these moves, and gave each of them a port."""
+        """Whether the last arbitration was of these moves, and refused none."""
         return moves.queues is self._all_granted
 
     def repeat(self, cycles: int) -> None:

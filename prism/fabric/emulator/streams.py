@@ -20,7 +20,10 @@ from prism.fabric.wavelets import BITS, PAYLOAD, READY_SHIFT, Ints
 _FEWEST_CYCLES = 32
 _LOOK_EVERY = 8
 _MOST_CYCLES = 4096
-_MOST_WORDS = 1 << 21
+_MOST_WORDS = 1 << 23
+# What a leap costs for each queue, and what any cycle costs, in moves of one wavelet.
+_COST_A_QUEUE = 150
+_COST_A_CYCLE = 4000
 _NO_THREAD = -1
 
 
@@ -37,17 +40,19 @@ class Streams:
             return None
         self._next_look = cycle + _LOOK_EVERY
         queues, cores = self._queues, self._cores
-        cycles = min(cores.steady_cycles(threads, cycle), _MOST_CYCLES)
-        if cycles < _FEWEST_CYCLES or not self._routers.all_granted(moves):
+        active = len(moves.queues) + len(threads)
+        fewest = max(_FEWEST_CYCLES, _COST_A_QUEUE * active // (_COST_A_CYCLE + active))
+        cycles = min(cores.steady_cycles(threads, cycle), _MOST_CYCLES, _MOST_WORDS // active)
+        if cycles < fewest or not self._routers.all_granted(moves):
             return None
         inboxes, outboxes = cores.inbox[threads], cores.outbox[threads]
         flowing = np.sort(np.concatenate([moves.queues, inboxes[inboxes != ENDLESS]]))
         filling = np.sort(np.concatenate([moves.targets, outboxes[outboxes != ENDLESS]]))
         if not (np.array_equal(flowing, filling) and self._keep_pace(flowing, cycle)):
             return None
-        cycles = min(cycles, max(_MOST_WORDS // len(flowing), _FEWEST_CYCLES))
         words = cores.plain_words(threads, cycles)
-        if (cycles := words.shape[1]) < _FEWEST_CYCLES:
+        if (cycles := words.shape[1]) < fewest:
+            self._next_look += cycles
             return None
         if (routes := _in_order(moves, inboxes, outboxes)) is None:
             self._next_look = cycle + _MOST_CYCLES
