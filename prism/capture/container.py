@@ -22,7 +22,7 @@ CHUNK_BYTES = 8 << 20
 SLACK = 128  # readable bytes after the last record, so that headers can be gathered unchecked
 _MOST_RECORDS = 32768  # in one chunk
 _LARGEST_RECORD = 16 << 20
-_PCAP_MAGICS = {0xA1B2C3D4: 1000, 0xA1B23C4D: 1}  # with the nanoseconds in a tick
+_PCAP_MAGICS = {0xA1B2C3D4: 10**6, 0xA1B23C4D: 10**9}  # with the ticks in a second
 _SECTION, _INTERFACE, _OLD_PACKET, _SIMPLE_PACKET, _PACKET = 0x0A0D0D0A, 1, 2, 3, 6
 _SMALLEST_BLOCK = {_SECTION: 28, _INTERFACE: 20, _OLD_PACKET: 32, _SIMPLE_PACKET: 16, _PACKET: 32}
 _NUMBERED_BLOCKS = {9, 0xBAD, 0x4000_0BAD}  # no packets, but Wireshark gives them frame numbers
@@ -127,9 +127,9 @@ class Container:
             at = end
         offsets = np.array(starts, np.int64)
         seconds, ticks, lengths, wire_lengths = self._words(buffer, offsets, 4)
-        link_type, fcs_bytes, tick, _ = self._interfaces[0]
+        link_type, fcs_bytes, rate, _ = self._interfaces[0]
         constants = (np.full(len(starts), each) for each in (link_type, fcs_bytes, 0))
-        times = seconds * 10**9 + ticks * tick
+        times = seconds * 10**9 + ticks * (10**9 // rate)
         return Records(buffer, offsets + 16, lengths, wire_lengths, times, *constants), at, fault
 
     def _words(self, buffer: Array, offsets: Array, count: int) -> Array:

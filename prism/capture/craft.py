@@ -1,19 +1,20 @@
 """Frames and whole operations from YAML, deliberately broken ones too."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from prism.capture.craft_frames import FrameBuilder, damaged, key_from, with_fields
+from prism.capture.craft_damage import damaged, with_fields
 from prism.capture.craft_operation import MOST_BYTES, Named, Script
-from prism.capture.craft_spec import Damage, Edit, Entry, Spec, SpecError
+from prism.capture.craft_spec import Damage, Defaults, Edit, Entry, Spec, SpecError, key_from
 from prism.documents import Document, Place, parse_document, read_document
-from prism.exact.formats import minimum_bits
 from prism.wire import pcap
 from prism.wire.layout import KEY
 
 _FRAME_INTERVAL = 10e-6
 _MOST_FRAMES = 4_000_000
+_LONGEST_WAIT = 2**31  # seconds, in all
 Timed = tuple[float, bytes]
 
 
@@ -32,13 +33,17 @@ def write_pcap(frames: Iterable[Timed], file: BinaryIO) -> None:
 
 
 def _craft(document: Document[Spec]) -> list[Timed]:
-    builder = FrameBuilder(KEY.pack(1, 1, 0, 1, 0), minimum_bits(2))
+    defaults = Defaults()
     timed: list[Timed] = []
     waited, operations, size = 0.0, 0, 0
     for index, entry in enumerate(document.value.frames):
         place, waited = ("frames", index), waited + entry.wait
         try:
-            for frame in _frames(entry, builder, operations, place):
+            if waited > _LONGEST_WAIT:
+                raise SpecError(
+                    (*place, "wait"), "the waits add up to more than a capture can hold"
+                )
+            for frame in _frames(entry, defaults, operations, place):
                 timed.append((waited + len(timed) * _FRAME_INTERVAL, frame))
                 size += len(frame)
                 if len(timed) > _MOST_FRAMES or size > 2 * MOST_BYTES:
@@ -49,34 +54,39 @@ def _craft(document: Document[Spec]) -> list[Timed]:
     return timed
 
 
-def _frames(entry: Entry, builder: FrameBuilder, operations: int, place: Place) -> Iterator[bytes]:
+def _frames(entry: Entry, defaults: Defaults, operations: int, place: Place) -> Iterator[bytes]:
     kind = entry.kind
     here = (*place, kind)
     if kind != "operation":
-        frame = (
-            entry.raw if kind == "raw" else builder.build(kind, getattr(entry, kind) or {}, here)
-        )
-        yield from [damaged(frame, entry, builder.kulisch_bits, place)] * entry.repeat
+        frame = entry.raw
+        if kind != "raw":
+            from prism.capture.craft_frames import FrameBuilder  # loads Scapy
+
+            frame = FrameBuilder(defaults).build(kind, getattr(entry, kind) or {}, here)
+        yield from [damaged(frame, entry, defaults.kulisch_bits, place)] * entry.repeat
         return
     for name in entry.model_fields_set & Damage.model_fields.keys():
         raise SpecError((*place, name), "for an operation, this belongs in one of its edits")
     if entry.operation is None:
         raise SpecError(here, "give either inputs, or elements for random ones")
-    job, group, group_generation, operation, generation = KEY.unpack(builder.key)
+    job, group, group_generation, operation, generation = KEY.unpack(defaults.key)
     generation = (generation + bool(operations)) % 2**32
     key = KEY.pack(job, group, group_generation, operation, generation)
-    builder.key = key_from(entry.operation.key or "", key, (*here, "key"))
-    script = Script(entry.operation, builder.key, here)
-    builder.kulisch_bits = script.kulisch_bits
+    defaults.key = key_from(entry.operation.key, key, (*here, "key"))
+    script = Script(entry.operation, defaults.key, here)
+    defaults.kulisch_bits = script.kulisch_bits
     yield from _edited(script.frames(), entry.operation.edits, script.kulisch_bits, here)
 
 
 def _edited(frames: list[Named], edits: list[Edit], bits: int, place: Place) -> Iterator[bytes]:
     """Edits count the frames of the unedited operation, so none disturbs another."""
     copies: dict[int, int] = {}
+    places: defaultdict[str, list[int]] = defaultdict(list)
+    for at, (kind, _) in enumerate(frames):
+        places[kind].append(at)
     for index, edit in enumerate(edits):
         here = (*place, "edits", index)
-        matches = [at for at, (kind, _) in enumerate(frames) if kind == edit.select]
+        matches = places[edit.select]
         if edit.nth != "all":
             nth = len(matches) if edit.nth == "last" else edit.nth
             if not 1 <= nth <= len(matches):

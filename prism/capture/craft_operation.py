@@ -10,14 +10,13 @@ from prism.documents import Place
 from prism.errors import PrismError
 from prism.exact import Accumulator, Array, Format, Sum, Values, arrival_sum
 from prism.exact.formats import DTYPES, common_format, value_bytes
-from prism.exact.kulisch import concatenate
 from prism.exact.rounding import nearest
 from prism.protocol.bindings import incoming_route, outgoing_route
 from prism.protocol.messages import Signature
 from prism.protocol.planner import Plan, Settings, Site
 from prism.protocol.tree import Node, parse_tree
 from prism.wire.codes import ETHERNET_HEADER_BYTES, MANAGER_MAC, Command, Opcode, mac_bytes
-from prism.wire.frames import control_frame, progress_frame, read_values
+from prism.wire.frames import control_frame, progress_frame
 from prism.wire.packing import Packer
 from prism.wire.train import Cargo, Route, Train, frames_of
 
@@ -84,7 +83,7 @@ class Script:
         root = self._tree
         frames = [*self._exchanges(Command.STAGE, 1), *self._exchanges(Command.COMMIT, 2)]
         try:
-            result = self._reduce(root, frames)
+            result, _ = self._reduce(root, frames)
         except PrismError as error:
             raise SpecError((*self._place, "output"), str(error)) from None
         for node, _ in root.walk():
@@ -102,23 +101,24 @@ class Script:
             yield command.name.lower(), request
             yield "ack", control_frame(_MANAGER, mac, self._key, transaction, Command.ACK)
 
-    def _reduce(self, node: Node, frames: list[Named]) -> list[Cargo]:
-        """Adds the DATA below a node to the frames, and returns what the node sends on."""
-        context, bits = self._contexts[node.name], self.kulisch_bits
+    def _reduce(self, node: Node, frames: list[Named]) -> tuple[list[Cargo], list[Values]]:
+        """Adds the DATA below a node to the frames. Returns what it sends on, and terms of that."""
+        context = self._contexts[node.name]
         terms: list[Values] = []
         for child, binding in zip(node.children, context.children, strict=True):
             if isinstance(child, Node):
-                cargo = self._reduce(child, frames)
+                cargo, below = self._reduce(child, frames)
+                terms += below
             else:
-                format = self._formats[child]
-                cargo = [self._packer(format).wrap(self._input(child), 0, format)]
+                values, format = self._input(child), self._formats[child]
+                cargo = [self._packer(format).wrap(values, 0, format)]
+                terms.append(values)
             route = incoming_route(binding, self._macs[node.name], Opcode.DATA, self._key)
             frames += self._stream(route, cargo)
-            terms.append(concatenate([read_values(each, bits) for each in cargo]))
         if self._spec.accumulator == Accumulator.FP32_ARRIVAL:
             terms = [arrival_sum(terms)]
         policy = context.record.partial_policy if context.parent else context.record.output_policy
-        return self._packer(policy).pack(Sum(terms), 0)
+        return self._packer(policy).pack(Sum(terms), 0), terms
 
     def _packer(self, policy: int) -> Packer:
         return Packer(policy, self._length, self._spec.mtu, self.kulisch_bits)

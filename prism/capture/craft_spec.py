@@ -3,23 +3,30 @@
 import math
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from enum import IntEnum
 from fractions import Fraction
 from functools import partial as bind
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
+from prism.capture.names import parse_key
 from prism.documents import Place, Section
-from prism.errors import PrismError
-from prism.exact.formats import DTYPES, Accumulator, Array, Format
+from prism.errors import InputError, PrismError
+from prism.exact.formats import DTYPES, Accumulator, Array, Format, minimum_bits
 from prism.exact.rounding import bits_of, nearest
 from prism.wire.codes import Command, Opcode, mac_bytes
-from prism.wire.generate.schema import WireField
+from prism.wire.layout import KEY
+
+if TYPE_CHECKING:
+    from prism.wire.generate.schema import WireField
 
 KINDS = tuple(code.name.lower() for code in (*Command, Opcode.DATA, Opcode.RESULT, Opcode.PROGRESS))
-_POWER = re.compile(r"([-+]?[0-9]{1,1300})\s*\*\s*2\s*\*\*\s*([-+]?[0-9]{1,4})")
+_ENTRIES = {"operation", "raw", *KINDS}
+_POWER = re.compile(r"([-+]?)(?:([0-9]{1,1300})\s*[*×]\s*)?2\s*(?:\*\*|\^)\s*([-+]?[0-9]{1,4})")
+_HEX_FLOAT = re.compile(r"([-+]?)0x([0-9a-f]{1,1100})(?:\.([0-9a-f]{0,1100}))?p([-+]?[0-9]{1,4})")
 
 
 class SpecError(Exception):
@@ -30,11 +37,23 @@ class SpecError(Exception):
         self.place, self.message = place, message
 
 
+def _word(name: Any) -> Any:
+    """A name in the one spelling that the spec's keys and choices have."""
+    return name.strip().lower().replace("-", "_") if isinstance(name, str) else name
+
+
+def _integer(value: Any) -> Any:
+    """An integer that was written in quotes or as in 1e3; anything else as it is."""
+    with suppress(ValueError):
+        if isinstance(value, str):
+            return int(value, 10 if value.strip().isdecimal() else 0)
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+    return int(value) if is_whole else value
+
+
 def code_named(codes: type[IntEnum], name: Any) -> int:
     """A code point by its name in any case. Formats also go by their NumPy names."""
-    word = (
-        str(name).strip().upper().replace("-", "_").replace("BFLOAT", "BF").replace("FLOAT", "FP")
-    )
+    word = _word(str(name)).upper().replace("BFLOAT", "BF").replace("FLOAT", "FP")
     if word not in codes.__members__:
         raise ValueError(f"{name!r:.60} is not one of {', '.join(codes.__members__).lower()}")
     return codes[word]
@@ -44,7 +63,7 @@ def _hex(text: Any) -> bytes:
     if not isinstance(text, str):
         raise ValueError("should be bytes in hexadecimal; put digits in quotes")
     try:
-        return bytes.fromhex(text.replace(":", " "))
+        return bytes.fromhex(re.sub(r"\b0[xX]|[-:,]", " ", text))
     except ValueError:
         raise ValueError(f"{text!r:.60} is not pairs of hexadecimal digits") from None
 
@@ -59,12 +78,22 @@ Fields = dict[str, Any] | None
 Byte = Annotated[int, Field(ge=0, le=0xFFFF)]
 
 
-class Flip(Section):
+class _Part(Section):
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_out_what_is_empty(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        optional = {field.alias or name for name, field in cls.model_fields.items()} - _ENTRIES
+        return {key: item for key, item in data.items() if item is not None or key not in optional}
+
+
+class Flip(_Part):
     element: int = Field(0, ge=0)  # within the frame
     bit: int = Field(0, ge=0)
 
 
-class Damage(Section):
+class Damage(_Part):
     """What is done to a finished frame, in this order."""
 
     flip: Flip | None = None
@@ -75,13 +104,13 @@ class Damage(Section):
 
 
 class Edit(Damage):
-    select: Literal[KINDS]  # type: ignore[valid-type]
-    nth: int | Literal["last", "all"] = 1
+    select: Annotated[Literal[KINDS], BeforeValidator(_word)]  # type: ignore[valid-type]
+    nth: Annotated[int | Literal["last", "all"], BeforeValidator(_word)] = 1
     changes: dict[str, Any] = Field({}, alias="set")
     drop: bool = False
 
 
-class OperationSpec(Section):
+class OperationSpec(_Part):
     tree: str | None = None
     inputs: list[list[Any]] | None = None
     elements: int | None = Field(None, ge=1)
@@ -94,10 +123,10 @@ class OperationSpec(Section):
     )
     root: int | None = Field(None, ge=0)
     kulisch_bits: int | None = Field(None, ge=8, le=4096)
-    mtu: Literal[576, 1500, 9000] = 1500
+    mtu: Annotated[Literal[576, 1500, 9000], BeforeValidator(_integer)] = 1500
     key: str | None = None
     progress: bool = True
-    edits: list[Edit] = Field([])
+    edits: Annotated[list[Edit], BeforeValidator(_listed)] = Field([])
 
 
 class Entry(Damage):
@@ -119,7 +148,7 @@ class Entry(Damage):
     @model_validator(mode="before")
     @classmethod
     def _allow_a_bare_kind(cls, data: Any) -> Any:
-        return {data: None} if isinstance(data, str) else data
+        return {_word(data): None} if isinstance(data, str) else data
 
     @model_validator(mode="after")
     def _require_one_kind(self) -> "Entry":
@@ -128,33 +157,58 @@ class Entry(Damage):
         return self
 
     def _kinds(self) -> set[str]:
-        return self.model_fields_set & {"operation", "raw", *KINDS}
+        return self.model_fields_set & _ENTRIES
 
     @property
     def kind(self) -> str:
         return self._kinds().pop()
 
 
-class Spec(Section):
-    version: Literal[1] = 1
+class Spec(_Part):
+    version: Annotated[Literal[1], BeforeValidator(_integer)] = 1
     frames: list[Entry] = Field(min_length=1)
 
 
-def field_value(field: WireField, value: Any, place: Place) -> int:
+@dataclass
+class Defaults:
+    """The latest key and Kulisch width, which later frames take unless they give their own."""
+
+    key: bytes = KEY.pack(1, 1, 0, 1, 0)
+    kulisch_bits: int = minimum_bits(2)
+
+
+def key_from(text: Any, default: bytes, place: Place) -> bytes:
+    """Fields that are left out are the default's."""
+    try:
+        pattern = parse_key("" if text is None else str(text))
+    except InputError as error:
+        raise SpecError(place, str(error)) from None
+    pairs = zip(pattern, KEY.unpack(default), strict=True)
+    return KEY.pack(*(usual if given is None else given for given, usual in pairs))
+
+
+def field_value(field: "WireField", value: Any, place: Place) -> int:
     """Anything that fits the field's bytes is allowed, valid or not."""
     try:
         if field.kind == "mac":
             return int.from_bytes(mac_bytes(str(value)))
+        value = _integer(value)
         if field.codes and field.kind == "bits" and isinstance(value, str | list):
             names = re.split(r"[+|,]", value) if isinstance(value, str) else value
-            return sum({code_named(field.codes, name) for name in names})
+            return sum({code_named(field.codes, name) for name in names if _word(name) != "none"})
         if field.codes and isinstance(value, str):
             return code_named(field.codes, value)
     except (ValueError, PrismError) as error:
         raise SpecError(place, str(error)) from None
-    if not isinstance(value, int) or value >> 8 * field.size:
-        most = (1 << 8 * field.size) - 1
-        raise SpecError(place, f"should be a whole number from 0 to {most:,}, not {value!r:.60}")
+    return whole_number(value, field.size, place)
+
+
+def whole_number(value: Any, size: int, place: Place) -> int:
+    value = _integer(value)
+    if not isinstance(value, int) or value >> 8 * size:
+        most = (1 << 8 * size) - 1
+        shown = "empty" if value is None else f"{value!r:.60}"
+        raise SpecError(place, f"should be a whole number from 0 to {most:,}, not {shown}")
     return value
 
 
@@ -162,13 +216,27 @@ def number(value: Any, place: Place) -> int | float | Fraction:
     if isinstance(value, int | float):
         return value
     if isinstance(value, str):
+        value = value.replace("\N{MINUS SIGN}", "-")
         if power := _POWER.fullmatch(value):
-            return int(power[1]) * Fraction(2) ** int(power[2])
+            sign, factor, exponent = power.groups()
+            return int(sign + (factor or "1")) * Fraction(2) ** int(exponent)
+        if hexadecimal := _HEX_FLOAT.fullmatch(value.lower()):
+            sign, whole, places, exponent = hexadecimal.groups("")
+            units = int(sign + whole + places, 16)
+            return units * Fraction(2) ** (int(exponent) - 4 * len(places)) or float(sign + "0")
         with suppress(ValueError):
             if math.isinf(float(value)) and "inf" not in value.lower():
                 raise SpecError(place, f"{value:.60} is too large")
             return float(value)
     raise SpecError(place, f"{value!r:.60} is not a number such as 1.5, nan, -inf or 3*2**-40")
+
+
+def _rounded_to_odd(exact: int | Fraction) -> float:
+    """As float64, in such a way that the later rounding to a native format is the only one."""
+    near = float(max(-1e300, min(exact, 1e300)))
+    if near == exact or np.float64(near).view(np.int64) & 1:
+        return near
+    return math.nextafter(near, math.inf if exact > near else -math.inf)
 
 
 def native_values(values: list[Any], format: int, place: Place) -> Array:
@@ -177,11 +245,10 @@ def native_values(values: list[Any], format: int, place: Place) -> Array:
     floats, patterns = np.zeros(len(values)), {}
     for index, value in enumerate(values):
         if isinstance(value, dict) and list(value) == ["bits"]:
-            field = WireField("bits", 0, dtype.itemsize, "integer")
-            patterns[index] = field_value(field, value["bits"], (*place, index))
+            patterns[index] = whole_number(value["bits"], dtype.itemsize, (*place, index))
             continue
         exact = number(value, (*place, index))
-        floats[index] = exact if isinstance(exact, float) else max(-1e300, min(exact, 1e300))
+        floats[index] = exact if isinstance(exact, float) else _rounded_to_odd(exact)
         if format == Format.INT8 and floats[index] not in range(-128, 128):
             raise SpecError(
                 (*place, index), f"int8 holds whole numbers from -128 to 127, not {value}"

@@ -8,9 +8,9 @@ import numpy as np
 from prism.capture.examination import Examination
 from prism.capture.findings import Findings
 from prism.capture.names import KeyPattern, key_matches
-from prism.capture.operations import Sorter
 from prism.capture.reader import Capture
 from prism.capture.runs import Assumptions
+from prism.capture.sorter import Sorter
 from prism.errors import InputError, PrismError
 from prism.exact import Sum
 from prism.exact.arrays import to_array

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from prism.capture.findings import UNCHECKED, Findings
-from prism.capture.names import mac_text
+from prism.capture.names import mac_text, status_name
 from prism.capture.operations import Mark, Operation, Sighting, context_in
 from prism.capture.reader import UNKNOWN_MAC
 from prism.errors import FrameError
@@ -22,7 +22,6 @@ from prism.wire.frames import check_mtu
 _BOUNDLESS = replace(SOFTWARE, mtus=tuple(MTUS), window_bytes=2**32)
 _PORTS = (MTUS[-1],) * 2**16
 FROM_NODES = (Command.ACK, Command.COMPLETE, Command.CAPS_RESPONSE)
-_STATUSES = {int(status): status.name for status in ControlStatus}
 
 
 @dataclass
@@ -31,10 +30,6 @@ class Life:
     commits: dict[bytes, Mark | None] = field(default_factory=dict)  # None if its time is unknown
     refusals: dict[bytes, str] = field(default_factory=dict)
     commands: set[int] = field(default_factory=set)
-
-
-def status_name(status: int) -> str:
-    return _STATUSES.get(status, f"status {status}")
 
 
 def follow(operation: Operation, findings: Findings) -> Life:
@@ -135,10 +130,8 @@ class _Exchanges:
 
     def _check_acks(self) -> None:
         for (node, transaction), acks in self._acks.items():
-            if (node, transaction) in self._requests or (
-                UNKNOWN_MAC,
-                transaction,
-            ) in self._requests:
+            asked = self._requests
+            if (node, transaction) in asked or (UNKNOWN_MAC, transaction) in asked:
                 continue
             if node in self.life.stages and self._has_streams:
                 self.life.commits.setdefault(node, None)

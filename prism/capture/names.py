@@ -3,18 +3,41 @@
 import math
 import re
 from collections.abc import Iterator
+from enum import IntEnum
 
 import numpy as np
 
 from prism.errors import InputError
 from prism.exact.arrays import element_value
-from prism.exact.formats import DTYPES, UNIT_EXPONENT, Array, Format
+from prism.exact.formats import DTYPES, UNIT_EXPONENT, Accumulator, Array, Format
+from prism.wire import codes
 from prism.wire.frames import walk_groups
-from prism.wire.layout import KEY
+from prism.wire.layout import KEY, PREFIX
 from prism.wire.train import MIXED, Cargo
 
 _KEY_BITS = (64, 16, 16, 16, 32)
 KeyPattern = tuple[int | None, ...]
+NO_KEY = bytes(KEY.size)
+_KEY_START, _KEY_END = PREFIX.size - KEY.size, PREFIX.size
+KEY_PLACE = slice(_KEY_START, _KEY_END)  # in a frame
+OPCODE_PLACE = slice(_KEY_START - 1, _KEY_START)
+_CODES: dict[str, type[IntEnum]] = {
+    "opcode": codes.Opcode,
+    "control_command": codes.Command,
+    "control_status": codes.ControlStatus,
+    "status": codes.ProgressStatus,
+    "role": codes.Role,
+    "accumulator": Accumulator,
+    "collective": codes.Collective,
+    "peer_kind": codes.PeerKind,
+    **dict.fromkeys(("partial_policy", "output_policy", "rank_format", "format"), Format),
+}
+CODE_NAMES = {field: {int(code): code.name for code in kind} for field, kind in _CODES.items()}
+
+
+def keyless(frame: bytes) -> bytes:
+    """No rule looks at the key. Without it, operations of one shape share headers and readings."""
+    return frame[:_KEY_START] + NO_KEY + frame[_KEY_END:] if len(frame) >= _KEY_END else frame
 
 
 def key_text(key: bytes) -> str:
@@ -39,6 +62,10 @@ def parse_key(text: str) -> KeyPattern:
 
 def key_matches(key: bytes, pattern: KeyPattern) -> bool:
     return all(want in (None, have) for want, have in zip(pattern, KEY.unpack(key), strict=True))
+
+
+def status_name(status: int) -> str:
+    return CODE_NAMES["control_status"].get(status, f"status {status}")
 
 
 def mac_text(mac: bytes) -> str:
@@ -77,9 +104,10 @@ def _element_text(element: bytes, brief: bool) -> str:
         is_exact = float(units) == units
         if is_exact or brief:
             return f"{'' if is_exact else '~'}{math.ldexp(units, UNIT_EXPONENT)}"
-    from prism.wire.fields import number_text  # loads Scapy
-
-    return number_text(element_value(element))
+    if not units:
+        return str(element_value(element))
+    zeros = (units & -units).bit_length() - 1
+    return f"{units >> zeros}*2**{zeros + UNIT_EXPONENT}"
 
 
 def value_text(format: int, payload: Array) -> tuple[str, str]:

@@ -52,7 +52,6 @@ class Frame(NamedTuple):
     time: float  # seconds since 1970
     data: bytes
     cut: bool  # the capture holds only the start of it
-    part: int  # its place among the frames of its datagram, from 0
 
 
 @dataclass(slots=True)
@@ -65,23 +64,23 @@ class Batch:
     numbers: Array
     times: Array  # nanoseconds since 1970
     cut: Array
-    parts: Array
     origins: Array  # equal for frames that were captured at one place
 
     def __len__(self) -> int:
         return len(self.offsets)
 
     def __getitem__(self, chosen: Array | slice) -> "Batch":
-        columns = self.offsets, self.lengths, self.numbers, self.times, self.cut, self.parts
-        return Batch(self.buffer, *(column[chosen] for column in (*columns, self.origins)))
+        columns = self.offsets, self.lengths, self.numbers, self.times, self.cut, self.origins
+        return Batch(self.buffer, *(column[chosen] for column in columns))
 
     def __iter__(self) -> Iterator[Frame]:
+        numbers, times = self.numbers.tolist(), (self.times / 1e9).tolist()
+        return map(Frame, numbers, times, self.frames(), self.cut.tolist())
+
+    def frames(self) -> list[bytes]:
         data = self.buffer.data
-        columns = self.offsets, self.lengths, self.numbers, self.times / 1e9, self.cut, self.parts
-        for start, length, number, time, cut, part in zip(
-            *(column.tolist() for column in columns), strict=True
-        ):
-            yield Frame(number, time, bytes(data[start : start + length]), cut, part)
+        places = zip(self.offsets.tolist(), (self.offsets + self.lengths).tolist(), strict=True)
+        return [data[start:end].tobytes() for start, end in places]
 
 
 class Capture:
@@ -151,7 +150,7 @@ class Capture:
         ends = np.minimum(ends[index], wire_ends)
         numbers = index + self.records + 1
         cut, origins = ends < wire_ends, origins[index]
-        batch = Batch(buffer, starts, ends - starts, numbers, times[index], cut, parts, origins)
+        batch = Batch(buffer, starts, ends - starts, numbers, times[index], cut, origins)
         declared = declared_lengths(buffer, starts)
         batch.cut &= batch.lengths < declared
         self._remove_fcs(batch, declared, np.where(np.isin(index, moved), offsets[index], starts))

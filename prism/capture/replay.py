@@ -1,6 +1,5 @@
 """Sends a capture's manager and rank side to live switches, and compares what comes back."""
 
-import re
 import shutil
 import sys
 import tempfile
@@ -10,18 +9,19 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from socket import gethostbyname
 from typing import NamedTuple
 
 from prism.capture.examination import verdict
 from prism.capture.findings import UNCHECKED, Findings
 from prism.capture.lifecycle import FROM_NODES, follow
 from prism.capture.names import key_text, mac_text, parse_key
-from prism.capture.operations import Sorter, context_in
+from prism.capture.operations import context_in
 from prism.capture.reader import UNKNOWN_MAC, Capture
 from prism.capture.replay_link import Bench
 from prism.capture.replay_operation import Rerun, Session
 from prism.capture.replay_rewrite import Rewriter
+from prism.capture.sorter import Sorter
+from prism.capture.target import open_toward, udp_address
 from prism.cluster.spec import SwitchSpec
 from prism.errors import InputError, LinkError
 from prism.files import replacing
@@ -112,7 +112,7 @@ class Replay:
                 for _ in range(options.loops) if options.loops else count():
                     if not (yield from self._replay_once(path, survey, session)):
                         break
-                    session.rewriter.job_offset += 1
+                    session.rewriter.start_next_loop()
             if session.loose_sent:
                 session.pause(time.monotonic() + _LAST_ANSWERS)
             self.frames_sent, self.sent_blindly = session.bench.frames_sent, session.loose_sent
@@ -188,8 +188,8 @@ class Replay:
         job_offset = 0 if is_ours or options.keeps_keys or options.key else time.time_ns()
         rewriter = Rewriter(parse_key(options.key or ""), job_offset, "," in (interfaces or ""))
         rewriter.macs = _mac_map(options, survey)
-        toward = next(iter(targets.values()), "") if options.link == "udp" else ""
-        link = open_link(options.link, interfaces, toward.partition(":")[0] or "127.0.0.1")
+        toward = interfaces or next(iter(targets.values()), None)
+        link = open_toward(options.link, toward) if toward else open_link(options.link)
         stack.enter_context(closing(link))
         if survey.mtu > min(link.port_mtus):
             raise InputError(
@@ -252,22 +252,12 @@ def _targets(options: Options, nodes: list[bytes]) -> dict[bytes, str]:
     targets = {}
     for text in options.targets:
         mac, _, address = (part.strip() for part in text.rpartition("="))
-        address = _udp_address(address) if options.link == "udp" else address
+        address = udp_address(address) if options.link == "udp" else address
         targets[mac_bytes(mac) if mac else nodes[0]] = address
     if targets and (targets.keys() != set(nodes) or len(options.targets) != len(nodes)):
         names = ", ".join(map(mac_text, nodes))
         raise InputError(f"give --target MAC=ADDRESS once for each recorded switch: {names}")
     return targets
-
-
-def _udp_address(text: str) -> str:
-    parts = re.fullmatch(r"([\w.-]+):([0-9]{1,5})", text)
-    if not parts or not 0 < int(parts[2]) <= 0xFFFF:
-        raise InputError(f"the target is {text!r}, but on the udp link it must be HOST:PORT")
-    try:
-        return f"{gethostbyname(parts[1])}:{int(parts[2])}"
-    except (OSError, UnicodeError):
-        raise InputError(f"cannot find the host {parts[1]!r}") from None
 
 
 def _mac_map(options: Options, survey: _Survey) -> dict[bytes, bytes]:

@@ -9,8 +9,8 @@ from itertools import count
 
 from prism.capture.examination import Examination
 from prism.capture.findings import UNCHECKED, Findings
-from prism.capture.lifecycle import FROM_NODES, status_name
-from prism.capture.names import mac_text
+from prism.capture.lifecycle import FROM_NODES
+from prism.capture.names import mac_text, status_name
 from prism.capture.operations import ENDINGS, Operation, Sighting
 from prism.capture.reader import UNKNOWN_MAC
 from prism.capture.replay_link import Bench

@@ -16,7 +16,7 @@ from prism.capture.names import counted, value_text
 from prism.capture.operations import EITHER
 from prism.capture.replay_link import Bench
 from prism.capture.replay_rewrite import Rewriter
-from prism.capture.runs import Run
+from prism.capture.runs import Run, element_in
 from prism.capture.streams import StreamReader
 from prism.errors import FrameError
 from prism.exact import Accumulator
@@ -41,28 +41,25 @@ class _Source:
         self.sender, self._runs = sender, reader.runs
         self.run = self._next_run()
         if self.run:
-            sender.first_id = self.run.train.packet_id
+            sender.first_id = self.run.packet_id
 
     def _next_run(self) -> Run | None:
         run = next(self._runs, None)
-        if run is None:
-            return None
-        cargo = run.train.cargo
-        known = self.sender.log.end - cargo.first
-        return run if known >= 0 and known % cargo.per_frame == 0 else None
+        end = self.sender.log.end
+        return run if run and run.first <= end == run.start_of(run.index_of(end)) else None
 
     def feed(self, due: Callable[[int], float], now: float) -> float:
         """Hands the sender the frames that are due, and tells when the next will be."""
         while (run := self.run) and self.sender.backlog < _MOST_BACKLOG:
-            cargo = run.train.cargo
-            start = stop = (self.sender.log.end - cargo.first) // cargo.per_frame
+            start = stop = run.index_of(self.sender.log.end)
+            frames = len(run.marks)
             if due(run.marks[-1][1]) <= now:
-                stop = cargo.frames
-            while stop < cargo.frames and due(run.marks[stop][1]) <= now:
+                stop = frames
+            while stop < frames and due(run.marks[stop][1]) <= now:
                 stop += 1
-            if stop > start:
-                self.sender.log.append(cargo.cut(start, stop))
-            if stop < cargo.frames:
+            for train in run.trains(start, stop) if stop > start else ():
+                self.sender.log.append(train.cargo)
+            if stop < frames:
                 return due(run.marks[stop][1])
             self.run = self._next_run()
         return NEVER
@@ -89,10 +86,8 @@ class _Sink:
         if len(wrong) and not self.first_difference:
             element = piece.first + int(wrong[0])
             run = block.run_of(element)
-            live = Run(Train(self.receiver.route, 0, piece.cargo), piece.values, [], kulisch_bits)
-            bits, texts = zip(
-                *(value_text(*each.element(element)) for each in (run, live)), strict=True
-            )
+            live = element_in(piece.cargo, element, kulisch_bits)
+            bits, texts = zip(value_text(*run.element(element)), value_text(*live), strict=True)
             message = f"element {element} for {self.name} was {texts[0]}, and is now {texts[1]}"
             number = run.frame_of(element)[0]
             self.first_difference = Finding(number, "RESULT", message, None, element, *bits)

@@ -1,19 +1,23 @@
 """Takes a stream's frames back from the spool, and holds them to the rules of their context."""
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import chain, pairwise
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from prism.capture.findings import UNCHECKED, Finding, Findings
-from prism.capture.names import bits_texts, groups_of
-from prism.capture.operations import Row, Stream, keyless
+from prism.capture.convoy import CONVOY_BYTES, Convoy
+from prism.capture.findings import Finding, Findings
+from prism.capture.names import bits_texts, groups_of, keyless
+from prism.capture.operations import MARK_COLUMNS, Row, Stream
 from prism.capture.spool import Spool
 from prism.capture.topology import Flow
 from prism.errors import FrameError
-from prism.exact.formats import DTYPES, Array, Format, minimum_bits
+from prism.exact.formats import DTYPES, Array
 from prism.exact.kulisch import Kulisch, Values
 from prism.exact.rounding import CANONICAL_NAN, bits_of
 from prism.protocol.bindings import check_range
@@ -21,11 +25,13 @@ from prism.wire.codes import ANY_FORMAT, Opcode
 from prism.wire.frames import LARGEST_MTU, check_mtu, join_train, read_train, read_values
 from prism.wire.layout import GROUP, STREAM
 from prism.wire.train import MIXED, VALUES_OFFSET, Cargo, Train, frames_of
+from prism.wire.widths import likely_width
 
-_MARK_BYTES = 16
-_JOINED_FRAMES = 64
-_WIDTHS: tuple[int, ...] = (*range(280, 4097, 8), *range(8, 280, 8))  # the widest of each size
-Marks = Sequence[Sequence[int]]  # each frame's number and time
+_FEW_FRAMES = 6  # fewer than this are cheaper one by one than in a convoy
+_FIRST = attrgetter("first")
+_FEW_ROWS, _ROW_WIDTH = 64, len(Row._fields)
+Marks = Sequence[Sequence[int]]  # each starts with a frame's number and time
+Frames = Train | list[bytes]
 
 
 class Assumptions(NamedTuple):
@@ -38,151 +44,189 @@ class Assumptions(NamedTuple):
 class Run(NamedTuple):
     """Valid consecutive frames, with their values."""
 
-    train: Train
-    values: Values
+    first: int
+    end: int
+    packet_id: int
+    starts: Sequence[int]  # each frame's first element
     marks: Marks
+    stored: Frames
+    values: Values
+    value_bytes: int
     kulisch_bits: int
+
+    def index_of(self, element: int) -> int:
+        return bisect_right(self.starts, element) - 1
 
     def frame_of(self, element: int) -> tuple[int, int]:
         """The number of the frame that holds an element, and where that frame ends."""
-        cargo = self.train.cargo
-        index = (element - cargo.first) // cargo.per_frame
-        end = min(cargo.end, cargo.first + (index + 1) * cargo.per_frame)
-        return int(self.marks[index][0]), end
+        index = self.index_of(element)
+        return int(self.marks[index][0]), self.start_of(index + 1)
+
+    def start_of(self, index: int) -> int:
+        return self.starts[index] if index < len(self.starts) else self.end
+
+    def frames(self, start: int, stop: int) -> Iterable[bytes]:
+        stored = self.stored
+        return (
+            stored[start:stop] if isinstance(stored, list) else frames_of(stored.cut(start, stop))
+        )
+
+    def trains(self, start: int, stop: int) -> list[Train]:
+        if isinstance(self.stored, list):
+            bits = self.kulisch_bits
+            return [read_train(frame, LARGEST_MTU, bits) for frame in self.stored[start:stop]]
+        return [self.stored.cut(start, stop)]
 
     def element(self, element: int) -> tuple[int, Array]:
         """An element's format and bytes."""
-        index = element - self.train.cargo.first
-        for format, count, payload in groups_of(self.train.cargo, self.kulisch_bits):
-            if index < count:
-                return format, payload.reshape(count, -1)[index]
-            index -= count
-        raise IndexError(element)
+        index = self.index_of(element)
+        return element_in(self.trains(index, index + 1)[0].cargo, element, self.kulisch_bits)
+
+
+def element_in(cargo: Cargo, element: int, kulisch_bits: int) -> tuple[int, Array]:
+    index = element - cargo.first
+    for format, count, payload in groups_of(cargo, kulisch_bits):
+        if index < count:
+            return format, payload.reshape(count, -1)[index]
+        index -= count
+    raise IndexError(element)
 
 
 class Loader:
+    """Reads frames together where it can. What then fails is read again frame by frame."""
+
     def __init__(self, spool: Spool, flow: Flow, assumed: Assumptions, findings: Findings) -> None:
         self.void = False  # whether it has met ACCUMULATION_INEXACT
         self.spoilt = False  # by an invalid frame, which explains any gap
         self._spool, self._findings = spool, findings
-        self._record, self._formats = flow
-        self._bits = flow.record.kulisch_bits if flow.record else assumed.kulisch_bits
-        self._mtu = flow.record.mtu if flow.record else assumed.mtu or LARGEST_MTU
+        self._record, self._formats = record, _ = flow
+        self._bits = record.kulisch_bits if record else assumed.kulisch_bits
+        self._mtu = record.mtu if record else assumed.mtu or LARGEST_MTU
 
     def runs(self, streams: list[Stream]) -> Iterator[Run]:
         """The valid frames, by their first element."""
-        waiting: list[tuple[Row, bytes, Train]] = []
+        waiting: list[Row] = []
+        ready: list[Run] = []
+        size = 0
         for row in _by_element(streams):
-            data = self._spool.read(row.position, row.size)
-            bits = self._bits or (not row.frames and likely_width(data)) or minimum_bits(2)
-            try:
-                train = None if row.frames else self._in_range(_read_frame(data, self._mtu, bits))
-            except FrameError as error:
-                self._refuse(row.number, data, error)
-                continue
-            can_join = train and train.cargo.format not in DTYPES and self._bits
-            if train and not train.cargo.count:
-                self.void = True
-                continue
-            if waiting and (not can_join or len(waiting) == _JOINED_FRAMES):
-                yield from self._together(waiting)
-                waiting = []
-            if train and can_join:
-                waiting.append((row, data, train))
-            elif run := self._single(row, data, train, bits) if train else self._train(row, data):
-                yield run
+            if waiting and (row.is_train or waiting[0].is_train or size > CONVOY_BYTES):
+                # Frames that are read one by one may lie beyond the start of later rows.
+                ready = sorted(ready + self._read(waiting), key=_FIRST)
+                due = bisect_right(ready, row.first, key=_FIRST)
+                yield from ready[:due]
+                waiting, ready, size = [], ready[due:], 0
+            waiting.append(row)
+            size += row.size
         if waiting:
-            yield from self._together(waiting)
+            yield from sorted(ready + self._read(waiting), key=_FIRST)
 
-    def _together(self, frames: list[tuple[Row, bytes, Train]]) -> Iterator[Run]:
-        """Kulisch values are dear to read, so the bodies of many frames are read as one."""
-        bits = self._bits or 0
-        body = np.frombuffer(b"".join([data[STREAM.size :] for _, data, _ in frames]), np.uint8)
-        count = sum([train.cargo.count for _, _, train in frames])
-        groups = sum([train.cargo.groups for _, _, train in frames])
-        try:
-            joined = Cargo(0, count, count, False, MIXED, body, groups)
-            values = read_values(joined, bits, self._formats)
-        except FrameError:
-            yield from filter(None, (self._single(*frame, bits) for frame in frames))
-            return
-        start, has_nan = 0, self._has_free_nan(frames[0][2], values)
-        for row, _, train in frames:
-            run = Run(train, values[start : start + train.cargo.count], [row[1:3]], bits)
-            start += train.cargo.count
-            if has_nan:
-                self._check_nans(run)
-            yield run
+    def _read(self, rows: list[Row]) -> list[Run]:
+        if rows[0].is_train:
+            return self._read_train(*_fetch_train(rows[0], self._spool))
+        fetched = [_fetch_frames(row, self._spool) for row in rows]
+        if sum([row.frames for row in rows]) >= _FEW_FRAMES:
+            with suppress(FrameError):
+                return self._together(fetched, self._bits or likely_width(fetched[0][0][0]))
+        return self._one_by_one(fetched, self._bits)
 
-    def _single(self, row: Row, data: bytes, train: Train, bits: int) -> Run | None:
-        try:
-            return self._run(train, [row[1:3]], bits)
-        except FrameError as error:
-            self._refuse(row.number, data, error)
-            return None
-
-    def _train(self, row: Row, data: bytes) -> Run | None:
-        train, marks = _stored_train(data, row.frames)
-        bits = self._bits or max(8, 8 * (len(train.cargo.payload) // train.cargo.count - 1))
+    def _read_train(self, train: Train, marks: Marks) -> list[Run]:
+        cargo = train.cargo
+        bits = self._bits or max(8, 8 * (len(cargo.payload) // cargo.count - 1))
         with suppress(FrameError):
             check_mtu(train.stride, self._mtu)
-            return self._run(self._in_range(train), marks, bits)
-        for frame, mark in zip(frames_of(train), marks, strict=True):
-            try:
-                self._run(self._in_range(read_train(frame, self._mtu, bits)), [mark], bits)
-            except FrameError as error:
-                self._refuse(int(mark[0]), frame, error)
-        if not self.spoilt:
-            self._findings.add(row.number, UNCHECKED, "the values cannot be read at this width")
-        return None
+            return [self._run(train.packet_id, cargo, marks, train, bits)]
+        return self._one_by_one([(list(frames_of(train)), marks)], bits)
 
-    def _refuse(self, number: int, frame: bytes, error: FrameError) -> None:
-        self._findings.refuse(number, frame, error)
-        self.spoilt = True
+    def _together(self, rows: list[tuple[list[bytes], Marks]], bits: int) -> list[Run]:
+        convoy = Convoy([frame for frames, _ in rows for frame in frames], self._mtu, bits)
+        values = convoy.values(self._formats)
+        names = "packet_id", "first_element", "element_count", "flags"
+        ids, starts, counts, flags = (convoy.headers[name].tolist() for name in names)
+        sizes = np.add.reduceat(convoy.value_bytes, convoy.first_groups).tolist()
+        runs, start, lane = [], 0, 0
+        for frames, marks in rows:
+            stop = start + len(frames)
+            first, count = starts[start], sum(counts[start:stop])
+            self._check_range(Cargo(first, count, count, flags[stop - 1], MIXED, convoy.counts))
+            place = first, first + count, ids[start], starts[start:stop], marks, frames
+            runs.append(Run(*place, values[lane : lane + count], sum(sizes[start:stop]), bits))
+            start, lane = stop, lane + count
+        if self._has_free_nans(values):
+            for run in runs:
+                self._check_nans(run)
+        return runs
 
-    def _in_range(self, train: Train) -> Train:
-        if self._record:
-            check_range(train.cargo, self._record.element_count)
-        return train
+    def _one_by_one(self, rows: list[tuple[list[bytes], Marks]], known: int | None) -> list[Run]:
+        runs = []
+        for frames, marks in rows:
+            for frame, mark in zip(frames, marks, strict=True):
+                bits = known or likely_width(frame)
+                try:
+                    packet_id, cargo = _read_frame(frame, self._mtu, bits)
+                    if cargo.count:
+                        runs.append(self._run(packet_id, cargo, [mark], [frame], bits))
+                    else:
+                        self.void = True
+                except FrameError as error:
+                    self._findings.refuse(int(mark[0]), frame, error)
+                    self.spoilt = True
+        return runs
 
-    def _run(self, train: Train, marks: Marks, bits: int) -> Run:
-        run = Run(train, read_values(train.cargo, bits, self._formats), marks, bits)
-        if self._has_free_nan(train, run.values):
+    def _run(self, packet_id: int, cargo: Cargo, marks: Marks, stored: Frames, bits: int) -> Run:
+        self._check_range(cargo)
+        values, first = read_values(cargo, bits, self._formats), cargo.first
+        end, size = first + cargo.count, len(cargo.payload)
+        if cargo.format == MIXED:
+            size = sum([len(payload) for _, _, payload in groups_of(cargo, bits)])
+        starts = range(first, end, cargo.per_frame)
+        run = Run(first, end, packet_id, starts, marks, stored, values, size, bits)
+        if self._has_free_nans(values):
             self._check_nans(run)
         return run
 
-    def _has_free_nan(self, train: Train, values: Values) -> bool:
+    def _check_range(self, cargo: Cargo) -> None:
+        if self._record:
+            check_range(cargo, self._record.element_count)
+
+    def _has_free_nans(self, values: Values) -> bool:
         """Sums in formats of the sender's choice are compared by value, which hides NaNs' bits."""
-        if self._formats != ANY_FORMAT or train.route.opcode != Opcode.RESULT or not self._record:
-            return False
-        with np.errstate(invalid="ignore"):
-            return bool(np.isnan(values.special if isinstance(values, Kulisch) else values).any())
+        return self._formats == ANY_FORMAT and bool(self._record and _nans(values).any())
 
     def _check_nans(self, run: Run) -> None:
-        first = run.train.cargo.first
-        for format, count, payload in groups_of(run.train.cargo, run.kulisch_bits):
-            if format in DTYPES and (canonical := CANONICAL_NAN.get(DTYPES[format])):
-                values = payload.view(DTYPES[format])
-                with np.errstate(invalid="ignore"):
-                    odd = np.flatnonzero(np.isnan(values) & (bits_of(values) != canonical))
-                for at in odd[:1].tolist():
-                    element, expected = first + at, f"{canonical:x}"
-                    seen = bits_texts(format, count, payload)[at]
-                    message = f"element {element} is the NaN {seen}, not {expected}"
-                    number = run.frame_of(element)[0]
-                    finding = Finding(number, "SUM", message, None, element, expected, seen)
-                    self._findings.append(finding)
-            first += count
+        elements = run.first + np.flatnonzero(_nans(run.values))
+        for index in np.unique(np.searchsorted(run.starts, elements, "right") - 1).tolist():
+            route, _, cargo = run.trains(index, index + 1)[0]
+            if route.opcode == Opcode.RESULT and (odd := _odd_nan(cargo, run.kulisch_bits)):
+                message = "element {0} is the NaN {2}, not {1}".format(*odd)
+                self._findings.append(Finding(int(run.marks[index][0]), "SUM", message, None, *odd))
 
 
-def _read_frame(frame: bytes, mtu: int, bits: int) -> Train:
+def _nans(values: Values) -> Array:
+    with np.errstate(invalid="ignore"):
+        nans: Array = np.isnan(values.special if isinstance(values, Kulisch) else values)
+    return nans
+
+
+def _odd_nan(cargo: Cargo, kulisch_bits: int) -> tuple[int, str, str] | None:
+    """The first element that is a NaN but not the canonical one, with the right and seen bits."""
+    first = cargo.first
+    for format, count, payload in groups_of(cargo, kulisch_bits):
+        if format in DTYPES and (canonical := CANONICAL_NAN.get(DTYPES[format])):
+            values = payload.view(DTYPES[format])
+            for at in np.flatnonzero(_nans(values) & (bits_of(values) != canonical)).tolist():
+                return first + at, f"{canonical:x}", bits_texts(format, count, payload)[at]
+        first += count
+    return None
+
+
+def _read_frame(frame: bytes, mtu: int, bits: int) -> tuple[int, Cargo]:
     plain = _plain_frame(keyless(frame[:VALUES_OFFSET]), len(frame), mtu, bits)
     if plain is None:
-        return read_train(keyless(frame), mtu, bits)
-    route, packet_id, shape = plain
+        return read_train(frame, mtu, bits)[1:]
+    _, packet_id, shape = plain
     payload = np.frombuffer(frame, np.uint8, -1, VALUES_OFFSET)
     cargo = Cargo(shape.first, shape.count, shape.per_frame, shape.last, shape.format, payload)
-    return Train(route, packet_id, cargo)
+    return packet_id, cargo
 
 
 @lru_cache(1024)
@@ -195,42 +239,41 @@ def _plain_frame(head: bytes, length: int, mtu: int, bits: int) -> Train | None:
     return None
 
 
-def likely_width(frame: bytes) -> int | None:
-    """A Kulisch width under which DATA or RESULT is valid or, failing that, fills its body."""
-    fitting = None
-    for bits in _WIDTHS if Format.KULISCH in frame[STREAM.size :: 4] else _WIDTHS[:1]:
-        with suppress(FrameError):
-            cargo = read_train(frame, LARGEST_MTU, bits).cargo
-            fitting = fitting or bits
-            if cargo.format not in DTYPES:
-                read_values(cargo, bits)
-            return bits
-    return fitting
-
-
 def frames_in(stream: Stream, spool: Spool) -> Iterator[tuple[int, bytes]]:
     """Each frame as it was captured, after its number."""
     for row in _by_element([stream]):
-        data = spool.read(row.position, row.size)
-        parcel, marks = _stored_train(data, row.frames) if row.frames else (data, [[row.number]])
-        yield from zip([int(mark[0]) for mark in marks], frames_of(parcel), strict=True)
+        stored, marks = _fetch_train(row, spool) if row.is_train else _fetch_frames(row, spool)
+        frames = stored if isinstance(stored, list) else frames_of(stored)
+        yield from zip([int(mark[0]) for mark in marks], frames, strict=True)
 
 
-def _stored_train(data: bytes, frames: int) -> tuple[Train, Any]:
-    end = len(data) - _MARK_BYTES * frames
-    payload = np.frombuffer(data, np.uint8, end - VALUES_OFFSET, VALUES_OFFSET)
-    count = frames * GROUP.unpack_from(data, STREAM.size)[2]
-    marks = np.frombuffer(data, np.int64, offset=end).reshape(-1, 2)
+def _fetch_frames(row: Row, spool: Spool) -> tuple[list[bytes], Marks]:
+    data = spool.read(row.position, row.size)
+    if row.frames == 1:
+        return [data], [(row.number, row.time)]
+    marks = _marks_in(data, row.frames)
+    return [data[a:b] for a, b in pairwise([0, *marks[:, 2].cumsum().tolist()])], marks
+
+
+def _fetch_train(row: Row, spool: Spool) -> tuple[Train, Marks]:
+    data = spool.read(row.position, row.size)
+    marks = _marks_in(data, row.frames)
+    payload = np.frombuffer(data, np.uint8)[VALUES_OFFSET : -marks.nbytes]
+    count = row.frames * GROUP.unpack_from(data, STREAM.size)[2]
     return join_train(data[:VALUES_OFFSET], count, False, payload), marks
 
 
+def _marks_in(data: bytes, frames: int) -> Any:
+    start = len(data) - 8 * MARK_COLUMNS * frames
+    return np.frombuffer(data, np.int64, offset=start).reshape(-1, MARK_COLUMNS)
+
+
 def _by_element(streams: list[Stream]) -> Iterator[Row]:
-    width = len(Row._fields)
-    if len(streams) == 1 and len(streams[0].rows) == width:
-        yield Row._make(streams[0].rows)
-    elif streams:
-        tables = [np.frombuffer(stream.rows, np.int64).reshape(-1, width) for stream in streams]
-        rows = tables[0] if len(tables) == 1 else np.concatenate(tables)
-        order = np.lexsort((rows[:, 1], rows[:, 0]))
-        for start in range(0, len(order), 256):
-            yield from map(Row._make, rows[order[start : start + 256]].tolist())
+    tables = [stream.rows for stream in streams]
+    if sum(map(len, tables)) <= _FEW_ROWS * _ROW_WIDTH:
+        cells = chain.from_iterable(tables)
+        return iter(sorted(map(Row._make, zip(*[cells] * _ROW_WIDTH, strict=True))))
+    rows = np.concatenate([np.frombuffer(table, np.int64) for table in tables])
+    rows = rows.reshape(-1, _ROW_WIDTH)
+    order = np.lexsort((rows[:, 1], rows[:, 0]))
+    return (Row._make(rows[at].tolist()) for at in order)

@@ -2,21 +2,22 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from prism.capture.findings import UNCHECKED, Finding, Findings
 from prism.capture.names import bits_texts
-from prism.capture.operations import Answers, Stream, keyless
+from prism.capture.operations import Answers, Stream
 from prism.capture.runs import Assumptions, Loader, Run
 from prism.capture.spool import Spool
 from prism.capture.topology import Flow
 from prism.exact.formats import Array
 from prism.exact.kulisch import Kulisch, Values, concatenate
-from prism.wire.train import Cargo, frames_of
 
 END = 2**33  # beyond any element
+_AFTER_MACS = slice(12, None)  # a cooked copy of a frame has no destination
 
 
 class Block(NamedTuple):
@@ -28,7 +29,7 @@ class Block(NamedTuple):
     runs: list[Run]
 
     def run_of(self, element: int) -> Run:
-        return next(run for run in self.runs if element < run.train.cargo.end)
+        return self.runs[bisect_right(self.runs, element, key=attrgetter("end"))]
 
 
 class StreamReader:
@@ -68,24 +69,21 @@ class StreamReader:
 
     def _advance(self, position: int) -> None:
         self._run = next(self.runs, None)
-        self.position = max(position, self._run.train.cargo.first) if self._run else END
+        self.position = max(position, self._run.first) if self._run else END
 
     def take(self, start: int, stop: int) -> Block | None:
         """The elements from `start`, which is not beyond `position`. None if there are none."""
         parts, runs, holes, at = [], [], [], start
         while self._run and self.position < stop:
-            run, cargo = self._run, self._run.train.cargo
-            first, end = self.position, min(stop, cargo.end)
+            run, first, end = self._run, self.position, min(stop, self._run.end)
             if first > at:
                 holes.append((at, first))
                 parts.append(_zeros(run.values, first - at))
-            whole = end - first == cargo.count
-            parts.append(
-                run.values if whole else run.values[first - cargo.first : end - cargo.first]
-            )
+            whole = first == run.first and end == run.end
+            parts.append(run.values if whole else run.values[first - run.first : end - run.first])
             runs.append(run)
             at = self.position = end
-            if end == cargo.end:
+            if end == run.end:
                 self._advance(end)
         if not runs:
             return None
@@ -101,26 +99,24 @@ class StreamReader:
         """The runs that reach further than all before them."""
         holder: Run | None = None
         for run in self._loader.runs(streams):
-            train, cargo = run.train, run.train.cargo
+            first, end, packet_id, _, marks = run[:5]
             known = 0
-            if holder and cargo.first < self.reach:
+            if holder and first < self.reach:
                 known = self._repeated_frames(holder, run)
                 self.repeats += known
-            elif cargo.first > self.reach:
-                self.gap = self.gap or (self.reach, cargo.first)
+            elif first > self.reach:
+                self.gap = self.gap or (self.reach, first)
             if self.watch is not None:
-                marks = np.array(run.marks)  # a view would keep the values alive
-                self.watch += [(marks[:known], True), (marks[known:], False)]
-            if cargo.end <= self.reach:
+                copied = np.array(marks)  # a view would keep the values alive
+                self.watch += [(copied[:known], True), (copied[known:], False)]
+            if end <= self.reach:
                 continue
-            self._note_ids(
-                train.packet_id + known, train.packet_id + cargo.frames, run.marks[known]
-            )
-            fresh = cargo.end - max(cargo.first, self.reach)
+            self._note_ids(packet_id + known, packet_id + len(marks), marks[known])
+            fresh = end - max(first, self.reach)
             self.covered += fresh
-            self.value_bytes += len(cargo.payload) * fresh // cargo.count
-            self.last_time = max(self.last_time, int(run.marks[-1][1]))
-            holder, self.reach = run, cargo.end
+            self.value_bytes += run.value_bytes * fresh // (end - first)
+            self.last_time = max(self.last_time, int(marks[-1][1]))
+            holder, self.reach = run, end
             yield run
 
     def _note_ids(self, first: int, end: int, mark: Sequence[int]) -> None:
@@ -136,26 +132,25 @@ class StreamReader:
 
     def _repeated_frames(self, holder: Run, run: Run) -> int:
         """How many of a run's first frames the holder has too. They must have the same bytes."""
-        old, new = holder.train, run.train
-        index = (new.cargo.first - old.cargo.first) // old.cargo.per_frame
-        count = min(old.cargo.frames - index, new.cargo.frames)
-        old, new = old.cut(index, index + count), new.cut(0, count)
-        same_head = keyless(old.head()) == keyless(new.head())
-        if same_head and old.cargo.payload.tobytes() == new.cargo.payload.tobytes():
-            return count
-        for at, (before, after) in enumerate(zip(frames_of(old), frames_of(new), strict=True)):
-            if keyless(before) == keyless(after):
+        index = holder.index_of(run.first)
+        count = min(len(holder.marks) - index, len(run.marks))
+        pairs = zip(holder.frames(index, index + count), run.frames(0, count), strict=True)
+        for at, (before, after) in enumerate(pairs):
+            if before[_AFTER_MACS] == after[_AFTER_MACS]:
                 continue
             first, second = sorted(map(int, (holder.marks[index + at][0], run.marks[at][0])))
-            if old.packet_id != new.packet_id:
+            if holder.packet_id + index != run.packet_id:
                 self._findings.add(second, "STREAM", f"the elements overlap those of frame {first}")
                 self._loader.spoilt = True
                 return 0
             finding = Finding(second, "STREAM", f"the retransmission differs from frame {first}")
             in_order = (holder, run) if first == holder.marks[index + at][0] else (run, holder)
-            cargos = old.cargo.cut(at, at + 1), new.cargo.cut(at, at + 1)
-            self._findings.append(_with_difference(finding, cargos, *in_order))
-        return min(count, (self.reach - new.cargo.first) // new.cargo.per_frame)
+            elements = range(
+                max(holder.start_of(index + at), run.start_of(at)),
+                min(holder.start_of(index + at + 1), run.start_of(at + 1)),
+            )
+            self._findings.append(_with_difference(finding, elements, *in_order))
+        return count if run.end <= self.reach else min(count, run.index_of(self.reach))
 
     def check_answers(self, answers: Answers, ends_early: bool) -> None:
         """Holds a stream's PROGRESS against the stream, once that has been read."""
@@ -178,8 +173,8 @@ class StreamReader:
                 may_miss = False
 
 
-def _with_difference(finding: Finding, cargos: tuple[Cargo, Cargo], old: Run, new: Run) -> Finding:
-    for element in range(max(each.first for each in cargos), min(each.end for each in cargos)):
+def _with_difference(finding: Finding, elements: range, old: Run, new: Run) -> Finding:
+    for element in elements:
         expected, seen = (
             bits_texts(f, 1, v)[0] for f, v in (old.element(element), new.element(element))
         )

@@ -161,8 +161,7 @@ def _frame_numbers(block: Block) -> Array:
     """For each lane, the number of the frame that brought it."""
     numbers = np.zeros(len(block.values), np.int64)
     for run in block.runs:
-        cargo = run.train.cargo
-        first, end = max(cargo.first, block.start), min(cargo.end, block.start + len(numbers))
-        frames = np.arange(first - cargo.first, end - cargo.first) // cargo.per_frame
+        first, end = max(run.first, block.start), min(run.end, block.start + len(numbers))
+        frames = np.searchsorted(run.starts, np.arange(first, end), "right") - 1
         numbers[first - block.start : end - block.start] = np.asarray(run.marks)[frames, 0]
     return numbers

@@ -4,12 +4,14 @@ The tool plays the manager and every rank from one end of the link. A switch tha
 in the same process, and takes its turns while the tool waits for frames.
 """
 
+import re
 import select
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from socket import gethostbyname
 
 from prism.cluster.member import Member
 from prism.cluster.spec import ClusterSpec, SwitchSpec
@@ -130,17 +132,28 @@ def open_target(
         return
     with ExitStack() as stack:
         if address:
-            yield LinkTarget(stack.enter_context(closing(_open_toward(link, address))), address)
+            address = udp_address(address) if link == "udp" else address
+            opened = open_toward(link, address)
+            yield LinkTarget(stack.enter_context(closing(opened)), address)
             return
         far = stack.enter_context(closing(open_link(link, "")))
         near = stack.enter_context(closing(open_link(link)))
         yield LinkTarget(near, far.address, Member(create(far), far))
 
 
-def _open_toward(link: str, address: str) -> Link:
-    if link != "udp":
-        return open_link(link, address if link == "ethernet" else None)
-    host, _, port = address.rpartition(":")
-    if not (host and port.isdecimal() and 0 < int(port) < 1 << 16):
-        raise InputError(f"the target is {address!r}, but on the udp link it must be HOST:PORT")
-    return open_link(link, None, host)
+def open_toward(link: str, address: str) -> Link:
+    """Our end of a link that reaches an address."""
+    if link == "udp":
+        return open_link(link, None, address.partition(":")[0])
+    return open_link(link, address if link == "ethernet" else None)
+
+
+def udp_address(text: str) -> str:
+    """HOST:PORT, with the host looked up."""
+    parts = re.fullmatch(r"([\w.-]+):([0-9]{1,5})", text)
+    if not parts or not 0 < int(parts[2]) <= 0xFFFF:
+        raise InputError(f"the target is {text!r}, but on the udp link it must be HOST:PORT")
+    try:
+        return f"{gethostbyname(parts[1])}:{int(parts[2])}"
+    except (OSError, UnicodeError):
+        raise InputError(f"cannot find the host {parts[1]!r}") from None

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from prism.capture.names import mac_text
-from prism.capture.operations import EITHER, NO_KEY, context_in
+from prism.capture.names import NO_KEY, mac_text
+from prism.capture.operations import EITHER, context_in
 from prism.capture.reader import UNKNOWN_MAC
 from prism.errors import FrameError
 from prism.protocol.bindings import check_route, incoming_route, outgoing_route
@@ -67,7 +67,8 @@ class Topology:
             self._check_neighbours(mac, context)
         self._link_names = {route: self._link_name(route) for route in self.flows}
         tops = [m for m, c in contexts.items() if not c.parent or c.parent.peer_mac not in contexts]
-        self.text = ", ".join(self._describe(top, set()) for top in tops)
+        seen: set[bytes] = set()
+        self.text = ", ".join(self._describe(top, seen, 0) for top in tops)
 
     def _junction(self, mac: bytes, context: Context) -> Junction:
         record, parent = context.record, context.parent
@@ -108,13 +109,14 @@ class Topology:
             message = "the parent has no binding with this node's endpoints, result flag and terms"
             self.flaws.append((mac, message))
 
-    def _describe(self, mac: bytes, above: set[bytes]) -> str:
-        if mac not in self.contexts or mac in above or len(above) > 64:
+    def _describe(self, mac: bytes, seen: set[bytes], depth: int) -> str:
+        if mac not in self.contexts or mac in seen or depth > 64:
             return mac_text(mac)
+        seen.add(mac)
         context = self.contexts[mac]
         ranks = [str(c.rank_id) for c in context.children if c.peer_kind == PeerKind.RANK]
         nodes = {c.peer_mac: None for c in context.children if c.peer_kind != PeerKind.RANK}
-        parts = [self._describe(node, above | {mac}) for node in nodes]
+        parts = [self._describe(node, seen, depth + 1) for node in nodes]
         parts += [f"rank{'s' * (len(ranks) > 1)} {' '.join(ranks)}"] if ranks else []
         return f"{Role(context.record.role).name} {mac_text(mac)} ({', '.join(parts)})"
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from prism.capture.examination import Examination, verdict
 from prism.capture.findings import UNCHECKED, Finding, Findings
-from prism.capture.operations import Sorter
 from prism.capture.reader import Capture
 from prism.capture.runs import Assumptions
+from prism.capture.sorter import Sorter
 from prism.errors import PrismError
 
 EXIT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}

@@ -1,5 +1,6 @@
-"""Arguments and options that the capture commands share."""
+"""What the capture commands share."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -21,3 +22,9 @@ OperationKey = Annotated[
     str | None,
     typer.Option(metavar="KEY", help="Only this key, such as 7/1/0/1/0; * stands for any field."),
 ]
+
+
+def collect_seldom() -> None:
+    """The many small objects that stand for frames are not garbage, so looking for it is waste."""
+    gc.freeze()
+    gc.set_threshold(200_000)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from prism.cli._capture import CaptureFile, KulischBits, Mtu, OperationKey
+from prism.cli._capture import CaptureFile, KulischBits, Mtu, OperationKey, collect_seldom
 from prism.errors import InputError
 
 app = typer.Typer()
@@ -31,12 +31,14 @@ def decode(
     mtu: Mtu = None,
 ) -> None:
     """Print the PRISM frames of a capture, or export an operation's arrays."""
-    from prism.capture import decode as views
+    from prism.capture import listing
+    from prism.capture.decode import decoded_frames, line
     from prism.capture.names import parse_key
     from prism.capture.reader import Capture
     from prism.capture.runs import Assumptions
     from prism.wire.codes import Opcode
 
+    collect_seldom()
     pattern = parse_key(operation) if operation else None
     if export:
         _export(file, pattern, export)
@@ -47,12 +49,13 @@ def decode(
         raise InputError(f"there is no class {strangers[0].lower()!r}: choose {choices}")
     capture, shown = Capture(file), 0
     opcodes = {int(Opcode[name]) for name in names}
-    for frames in views.decoded_frames(capture, Assumptions(kulisch_bits, mtu), opcodes, pattern):
+    for frames in decoded_frames(capture, Assumptions(kulisch_bits, mtu), opcodes, pattern):
         if as_json:
-            lines = (json.dumps(views.fields(frame, detail)) for frame in frames)
+            sys.stdout.writelines(json.dumps(listing.fields(f, detail)) + "\n" for f in frames)
+        elif detail:
+            sys.stdout.writelines("\n".join([*listing.detail(f), ""]) for f in frames)
         else:
-            lines = ("\n".join(views.detail(f)) if detail else views.line(f) for f in frames)
-        sys.stdout.writelines(line + "\n" for line in lines)
+            sys.stdout.write("\n".join([*map(line, frames), ""]))
         sys.stdout.flush()
         shown += len(frames)
     for artefact, count in capture.notes.items():

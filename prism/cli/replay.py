@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from prism.cli._capture import CaptureFile
+from prism.cli._capture import CaptureFile, collect_seldom
 from prism.cli._paths import keep_apart
 from prism.cli._target import BackendName, ProfileName
 from prism.errors import InputError
@@ -64,9 +64,21 @@ def replay(
     if not (speed > 0 and timeout > 0):
         raise InputError("--multiplier and --timeout must be above 0")
     options = Options(
-        *(target or (), link, profile, backend, switch_mac, manager_mac, mac or ()),
-        *(key, keep_keys, loop, speed, timeout, pcap),
+        targets=target or (),
+        link=link,
+        profile=profile,
+        backend=backend,
+        switch_mac=switch_mac,
+        manager_mac=manager_mac,
+        macs=mac or (),
+        key=key,
+        keeps_keys=keep_keys,
+        loops=loop,
+        speed=speed,
+        timeout=timeout,
+        capture=pcap,
     )
+    collect_seldom()
     run, count, shown = Replay(file, options), 0, 0
     for operation in run.operations():
         count += 1

@@ -1,4 +1,3 @@
-import gc
 import json
 from contextlib import ExitStack
 from pathlib import Path
@@ -6,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from prism.cli._capture import CaptureFile, KulischBits, Mtu
+from prism.cli._capture import CaptureFile, KulischBits, Mtu, collect_seldom
 from prism.errors import InputError
 
 app = typer.Typer()
@@ -40,7 +39,7 @@ def verify(
 
     if wireshark and (str(file) == "-" or file.is_fifo()):
         raise InputError("--wireshark reads the capture twice, so it needs a file and not a pipe")
-    gc.set_threshold(50_000)  # the many small objects of open operations are not garbage
+    collect_seldom()
     verification = Verification(file, kulisch_bits, mtu)
     timeline = Timeline() if plot else None
     verification.keeps_marks = bool(plot)

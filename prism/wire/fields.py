@@ -1,5 +1,6 @@
 """The kinds of Scapy field that the layers need beyond Scapy's own."""
 
+import math
 from collections.abc import Callable
 from enum import IntEnum
 from fractions import Fraction
@@ -14,6 +15,8 @@ from prism.exact.arrays import element_value
 from prism.exact.formats import DTYPES, UNIT_EXPONENT, Format, value_bytes
 from prism.exact.kulisch import State
 from prism.exact.rounding import nearest
+
+_SPECIAL_STATES = {repr(element_value(bytes([state, 0]))): state for state in State if state}
 
 
 class CodeField(ByteEnumField):
@@ -117,7 +120,8 @@ class ValuesField(Field[Any, bytes]):
         if isinstance(x, bytes):
             return x
         if pkt.format == Format.KULISCH:
-            return b"".join(_element(value, pkt.width()) for value in x)
+            bits = pkt.width()
+            return b"".join([kulisch_element(value, bits) for value in x])
         dtype = DTYPES.get(pkt.format, DTYPES[Format.FP32])
         if isinstance(x, np.ndarray) and x.dtype == dtype:
             return x.tobytes()
@@ -134,10 +138,20 @@ class ValuesField(Field[Any, bytes]):
         return s[length:], s[:length]
 
     def i2len(self, pkt: Packet, x: Any) -> int:
-        return len(self.i2m(pkt, x))
+        size = 0 if isinstance(x, bytes) else _size(pkt)
+        return size * self.i2count(pkt, x) if size else len(self.i2m(pkt, x))
 
     def i2count(self, pkt: Any, x: Any) -> int:
         return len(x) // (_size(pkt) or 1) if isinstance(x, bytes) else int(np.size(x))
+
+
+def literal(group: Packet) -> str:
+    """Python that gives a group's values: numbers if they can be typed, and otherwise bytes."""
+    field, values = group.getfield_and_val("values")
+    data = field.i2m(group, values)
+    numbers = field.i2h(group, data) if isinstance(values, bytes | np.ndarray) else values
+    is_plain = all(type(number) in (int, float) and math.isfinite(number) for number in numbers)
+    return repr(numbers if is_plain else data)
 
 
 def _size(group: Any) -> int:
@@ -145,17 +159,16 @@ def _size(group: Any) -> int:
     return value_bytes(group.format, group.width()) if known else 0
 
 
-def _element(value: Any, bits: int) -> bytes:
+def kulisch_element(value: Any, bits: int) -> bytes:
     size = value_bytes(Format.KULISCH, bits) - 1
     value = value.item() if isinstance(value, np.generic) else value
-    for state in State:
-        special = bytes([state]) + bytes(size)
-        if state != State.FINITE and repr(element_value(special)) == repr(value or float(value)):
-            return special
-    units = Fraction(value) * 2**-UNIT_EXPONENT
-    if units.denominator != 1 or not -(2 ** (bits - 1)) <= units < 2 ** (bits - 1):
+    if not value or (isinstance(value, float) and not math.isfinite(value)):
+        return bytes([_SPECIAL_STATES[repr(float(value))]]) + bytes(size)
+    numerator, denominator = Fraction(value).as_integer_ratio()
+    units, rest = divmod(numerator << -UNIT_EXPONENT, denominator)
+    if rest or not -(1 << bits - 1) <= units < 1 << bits - 1:
         raise InputError(f"{value} is not a multiple of 2**-149 that fits {bits} Kulisch bits")
-    return bytes([State.FINITE]) + int(units).to_bytes(size, "little", signed=True)
+    return bytes([State.FINITE]) + units.to_bytes(size, "little", signed=True)
 
 
 def number_text(value: Any) -> str:

@@ -10,7 +10,6 @@ fit that width, from the body's length.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -31,11 +30,10 @@ from scapy.fields import (
 from scapy.layers.l2 import Ether
 from scapy.packet import Packet, Padding, bind_layers
 
-from prism.errors import FrameError
 from prism.exact.formats import KULISCH_BITS, Accumulator, Format, minimum_bits
 from prism.wire import codes
 from prism.wire.codes import Command, FormatBit, Opcode
-from prism.wire.fields import BitsField, CodeField, DerivedField, SettingField, ValuesField
+from prism.wire.fields import BitsField, CodeField, DerivedField, SettingField, ValuesField, literal
 
 conf.contribs.setdefault("prism", {"kulisch_bits": minimum_bits(2)})
 _staged_widths: dict[tuple[int, ...], int] = {}
@@ -116,6 +114,16 @@ class NumberGroup(_Record):
         known = self.fields.get("kulisch_bits") or _body_width.get()
         return int(known or conf.contribs["prism"]["kulisch_bits"])
 
+    def __eq__(self, other: Any) -> bool:
+        """By bits, as on the wire: a NaN equals itself, and -0 is not 0."""
+        return isinstance(other, NumberGroup) and bytes(self) == bytes(other)
+
+    def _command(self, json: bool = False) -> list[tuple[str, Any]]:
+        arguments = dict(super()._command(json))
+        if "values" in arguments and not json:
+            arguments["values"] = literal(self)
+        return list(arguments.items())
+
     def post_build(self, pkt: bytes, pay: bytes) -> bytes:
         return pkt + bytes(-len(pkt) % 4 if self.padding is None else 0) + pay
 
@@ -150,18 +158,12 @@ class _Stream(_Record):
 
     def _likely_width(self, header_and_body: bytes) -> int:
         # Imported here because `generate` must run before the codec exists.
-        from prism.wire.frames import read_train
+        from prism.wire.widths import likely_width
 
         prefix = self.underlayer
         if isinstance(prefix, Prism) and prefix.key() in _staged_widths:
             return _staged_widths[prefix.key()]
-        frame = _BLANK_PREFIX + header_and_body
-        usual: int = conf.contribs["prism"]["kulisch_bits"]
-        for bits in (usual, *range(280, 4097, 8), *range(272, 0, -8)):
-            with suppress(FrameError):
-                read_train(frame, codes.MTUS[-1], bits)
-                return bits
-        return usual
+        return likely_width(_BLANK_PREFIX + header_and_body, conf.contribs["prism"]["kulisch_bits"])
 
 
 class Data(_Stream):

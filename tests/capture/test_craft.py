@@ -89,6 +89,15 @@ def test_damage_and_values():
         ("data: {key: 1/x}", "not a key"),
         ("stage: {bindings: [1]}", "keys with values"),
         ("raw: 0011", "in quotes"),
+        ("data: {flags: }", "not empty"),
+        ("operation: {elements: 1, seeed: }", "did you mean seed"),
+        ("DATA: {}", "did you mean data"),
+        (f"data: {{format: int8, values: [{2**60 + 1}*2**-60]}}", "whole numbers"),
+        (
+            "operation: {elements: 1, edits: [{select: ack, truncate: 20}, "
+            "{select: ack, set: {body_bytes: 1}}]}",
+            "only 20 bytes",
+        ),
         ("{commit: {}, flip: {}}", "only DATA and RESULT"),
         ("{commit: {}, patch: {60: ff}}", "only 60 bytes"),
         ("operation: {}", "either inputs"),
@@ -117,3 +126,31 @@ def test_the_command_writes_a_whole_file_or_none(tmp_path):
         "bad.yaml, line 5" in prism("craft", tmp_path / "bad.yaml", "-o", target, status=2).stderr
     )
     assert target.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        ("COMMIT", "commit"),
+        ("Caps-Query", "caps_query: {key: }"),
+        ("{commit: , repeat: , append: , wait: }", "commit"),
+        ("data: {packet_id: '010', stream_id: 1e3}", "data: {packet_id: 10, stream_id: 1000}"),
+        ("data: {format: '0x02', flags: none}", "data: {format: fp16, flags: []}"),
+        ("data: {values: [-2**3, 3 * 2^-1, −1.5]}", "data: {values: [-8, 1.5, -1.5]}"),
+        ("data: {values: [0x1.8p1, -0X1P-1, -0x0p0]}", "data: {values: [3, -0.5, -0]}"),
+        ("raw: '0x0011, 0xaa-bb'", "raw: 0011aabb"),
+        (
+            "operation: {elements: 4, mtu: '576', seed: , "
+            "edits: {select: DATA, nth: Last, drop: yes}}",
+            "operation: {elements: 4, mtu: 576, edits: [{select: data, nth: 2, drop: true}]}",
+        ),
+    ],
+)
+def test_a_spec_as_people_type_it(typed, clean):
+    assert crafted(typed) == crafted(clean)
+
+
+def test_exact_numbers_are_rounded_once():
+    above, below = 2**60 + 2**36 + 1, 2**60 + 3 * 2**36 - 1  # each just off a float32 tie
+    (frame,) = crafted(f"data: {{values: [{above}, {below}*2**-60, -{above}*2**-60]}}")
+    assert frame[60:].hex(" ", 4) == "0100805d 0100803f 010080bf"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from prism.capture import decode, export
+from prism.capture import decode, export, listing
 from prism.capture.reader import Capture
 from prism.capture.runs import Assumptions
 from tests import oracle
@@ -32,20 +32,20 @@ def test_fields_are_those_of_the_vectors(tmp_path):
     for vector in shared_lines("vectors/frames_valid.jsonl"):
         path, theirs = save(tmp_path, [bytes.fromhex(vector["hex"])]), vector["fields"]
         (frame,) = decoded(path, vector["kulisch_bits"], vector["mtu"])
-        fields = json.loads(json.dumps(decode.fields(frame)))
+        fields = json.loads(json.dumps(listing.fields(frame)))
         ours = {THEIR_NAMES.get(name, name): value for name, value in fields.items()}
         common = ours.keys() & theirs.keys() - {"groups", "context"}
         assert len(common) >= 14 and {n: ours[n] for n in common} == {n: theirs[n] for n in common}
         groups = [(g["format"], g["count"], g["values"]) for g in theirs.get("groups", ())]
         assert [tuple(group.values()) for group in ours.get("groups", ())] == groups
-        assert ours["packet_class"] in "".join(decode.detail(frame))
+        assert ours["packet_class"] in "".join(listing.detail(frame))
 
 
 def test_invalid_vectors_are_shown_with_their_bytes(tmp_path):
     frames = [bytes.fromhex(each["hex"]) for each in shared_lines("vectors/frames_invalid.jsonl")]
-    invalid = [f for f in decoded(save(tmp_path, frames)) if "error" in decode.fields(f)]
+    invalid = [f for f in decoded(save(tmp_path, frames)) if "error" in listing.fields(f)]
     assert len(invalid) > len(frames) // 2
-    assert all("INVALID V" in next(decode.detail(frame)) for frame in invalid)
+    assert all("INVALID V" in next(listing.detail(frame)) for frame in invalid)
 
 
 def test_the_width_comes_from_the_stage_or_else_from_the_frame(tmp_path):

@@ -9,11 +9,13 @@ import pytest
 
 from prism.capture.reader import Capture
 from prism.capture.replay import Options, Replay
+from prism.capture.replay_rewrite import Rewriter
 from prism.cluster.spec import ClusterSpec
 from prism.cluster.stepping import step
 from prism.errors import InputError, LinkError
 from prism.links import open_link
 from prism.links.faults import NO_FAULTS, Faults
+from prism.wire.layout import KEY
 from tests.capture.helpers import (
     REFERENCES,
     SAMPLES,
@@ -166,3 +168,12 @@ def test_a_silent_target_and_a_capture_with_nothing_to_compare(tmp_path):
         )
     assert f"no switch at {target}" in done.stderr
     assert replayed(save(tmp_path, crafted("caps_query"))).verdict == "inconclusive"
+
+
+def test_loops_and_repeated_keys_never_reuse_a_key():
+    rewriter, recorded = Rewriter((None,) * 5, 0, False), [KEY.pack(j, 1, 0, 1, 0) for j in (1, 2)]
+    live = []
+    for _ in range(3):
+        live += [rewriter.new_key(key) for key in recorded + recorded[:1] * 20_000]
+        rewriter.start_next_loop()
+    assert len(set(live)) == len(live) and live[:2] == recorded

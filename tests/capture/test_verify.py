@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from prism import Cluster
-from prism.capture import container, operations, spool
+from prism.capture import container, sorter, spool
 from prism.capture.verify import Verification
 from prism.links.faults import Faults
 from tests.capture.helpers import (
@@ -212,7 +212,7 @@ def test_small_buffers_give_the_same_report(tmp_path, monkeypatch):
     usual = verified(path).totals()
     assert usual["finding_counts"] == {"SUM": 1}
     monkeypatch.setattr(container, "CHUNK_BYTES", 20_001)
-    monkeypatch.setattr(operations, "_LINGER_RECORDS", 30)
+    monkeypatch.setattr(sorter, "_LINGER_RECORDS", 30)
     monkeypatch.setattr(spool, "_IN_MEMORY_BYTES", 10_000)
     monkeypatch.setattr(spool, "_SEGMENT_BYTES", 50_000)
     monkeypatch.setattr(spool, "_TABLE_CELLS", 20)
@@ -253,3 +253,21 @@ def test_the_plot_marks_the_fault(tmp_path):
     prism("verify", capture, "--plot", tmp_path / "plot.svg", status=1)
     picture = (tmp_path / "plot.svg").read_text()
     assert "fault" in picture and "rank 1" in picture and "<b>" not in picture
+
+
+def test_contexts_that_share_their_children_are_described_once(tmp_path):
+    def node(level, side):
+        return f"02:00:00:00:{level:02x}:{side:02x}"
+
+    def stage(level, side):
+        mac = node(level, side)
+        bindings = ", ".join(
+            f"{{local_endpoint: {n}, peer_kind: prism, rank_id: 0xffff, "
+            f"peer_mac: {node(level + 1, n)}}}"
+            for n in (0, 1)
+        )
+        return f"stage: {{destination_mac: {mac}, role: root, bindings: [{bindings}]}}"
+
+    frames = crafted(*(stage(level, side) for level in range(40) for side in (0, 1)))
+    (examination,) = Verification(save(tmp_path, frames)).operations()
+    assert examination.summary()["tree"].count("ROOT") == 80

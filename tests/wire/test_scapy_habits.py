@@ -1,6 +1,7 @@
 """What people do with any Scapy layer."""
 
 import pickle
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from scapy.layers.l2 import Ether
 from scapy.packet import fuzz
 
 from prism.errors import InputError
+from prism.exact import Format
 from prism.wire import CapabilityPage, Context, Control, Data, NumberGroup, Prism, Progress, Result
 
 
@@ -63,3 +65,22 @@ def test_answers_pair_with_their_requests():
     assert not answers(Data(), Data())
     assert not answers(Progress(), Data(), job_id=2)
     assert not answers(Progress(source_endpoint=11), Data())
+
+
+@pytest.mark.parametrize(
+    ("format", "values"),
+    [
+        (Format.FP32, np.arange(2000, dtype=np.float32)),
+        ("FP32", np.uint32([0x7FC00001, 0x80000000]).view(np.float32)),
+        ("BF16", [np.nan, -np.inf, np.float32(1.5)]),
+        ("INT8", np.int8([1, -2])),
+        ("KULISCH", [Fraction(2**100 + 1, 2**60), np.nan, -0.0]),
+    ],
+)
+def test_groups_compare_and_print_by_their_bits(format, values):
+    built = Prism() / Data(groups=[NumberGroup(format=format, values=values)])
+    for packet in (built, Prism(bytes(built))):
+        assert packet == packet.copy()
+        assert bytes(eval(packet.command())) == bytes(built)
+    assert built[NumberGroup] != NumberGroup(format=format, values=values[::-1])
+    assert NumberGroup(values=[0.0]) != NumberGroup(values=[-0.0])

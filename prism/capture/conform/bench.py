@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Protocol
 
+from prism.capture.names import status_name
 from prism.capture.target import Target
 from prism.errors import FrameError
 from prism.protocol.profile import Profile, Tuple
@@ -13,7 +14,6 @@ from prism.wire.codes import (
     ETHERTYPE,
     SHORTEST_FRAME,
     Command,
-    ControlStatus,
     Opcode,
 )
 from prism.wire.frames import LARGEST_MTU, ControlFrame, control_frame, read_control, read_prefix
@@ -38,10 +38,6 @@ def check(condition: object, complaint: str) -> None:
 def need(condition: object, what: str) -> None:
     if not condition:
         raise CaseSkippedError(f"needs {what}")
-
-
-def status_name(status: int) -> str:
-    return next((each.name for each in ControlStatus if each == status), f"status {status}")
 
 
 class Listener(Protocol):

@@ -5,15 +5,14 @@ from typing import Any
 
 from prism.capture.conform.bench import Bench, need
 from prism.capture.conform.cases import Group
-from prism.capture.conform.cases.stages import Stage, body_of, try_stage
+from prism.capture.conform.cases.stages import FPGA_BINDING, STRANGER, Stage, body_of, try_stage
 from prism.capture.conform.operation import Operation, Shape
 from prism.exact.formats import Accumulator, Format
 from prism.wire.codes import NO_ID, CapabilityFlag, Command, ControlStatus, PeerKind, Role
 from prism.wire.context import Context, most_children
 
 CASES = Group("admission", "3.3, 3.4")
-OK, INVALID, UNSUPPORTED, NO_RESOURCE, FOUR, _, _, BINDING = ControlStatus
-_STRANGER = bytes.fromhex("02000000ee01")
+OK, INVALID, UNSUPPORTED, NO_RESOURCE, _, _, _, BINDING = ControlStatus
 _ARRIVAL = Shape(accumulator=Accumulator.FP32_ARRIVAL, partial=Format.FP32)
 _LEAF, _ROOT = Shape(has_parent=True), Shape((Format.FP32, Format.KULISCH))
 _AS_NODE: dict[str, Any] = {"peer_kind": PeerKind.PRISM, "rank_id": NO_ID}
@@ -56,14 +55,14 @@ def _unlisted_mtu(op: Operation) -> int:
 
 
 _UNTRUSTED, _EMPTY, _NARROW = (
-    {"manager_mac": _STRANGER},
+    {"manager_mac": STRANGER},
     {"element_count": 0},
     {"kulisch_bits": 278},
 )
 _SAME_RANK = {"rank_id": 0}
 _BOTH = {
-    "manager-mac": Stage(BINDING, FOUR, _UNTRUSTED),
-    "manager-port": Stage(BINDING, FOUR, {"manager_port": 1}),
+    "manager-mac": Stage(BINDING, FPGA_BINDING, _UNTRUSTED),
+    "manager-port": Stage(BINDING, FPGA_BINDING, {"manager_port": 1}),
     "leaf-without-parent": Stage(INVALID, INVALID, {"role": Role.LEAF}),
     "no-elements": Stage(NO_RESOURCE, NO_RESOURCE, _EMPTY),
     "4096-elements": Stage(
@@ -121,21 +120,21 @@ _BOTH = {
     "allreduce-with-a-rank-unflagged": Stage(BINDING, INVALID, child={"flags": 0}),
     "reduce-to-two": Stage(BINDING, INVALID, child={"flags": 1}, shape=Shape(root=0)),
     "reduce-to-none": Stage(BINDING, INVALID, child={"flags": 0}, shape=Shape(root=1)),
-    "single-with-a-node-child": Stage(BINDING, FOUR, child=_AS_NODE),
-    "rank-id-twice": Stage(BINDING, FOUR, child=_SAME_RANK),
-    "missing-port": Stage(BINDING, FOUR, child={"local_port": _missing_port}),
+    "single-with-a-node-child": Stage(BINDING, FPGA_BINDING, child=_AS_NODE),
+    "rank-id-twice": Stage(BINDING, FPGA_BINDING, child=_SAME_RANK),
+    "missing-port": Stage(BINDING, FPGA_BINDING, child={"local_port": _missing_port}),
     "peer-with-the-nodes-mac": Stage(
-        BINDING, FOUR, child={"peer_mac": lambda op: op.bench.setup.switch_mac}
+        BINDING, FPGA_BINDING, child={"peer_mac": lambda op: op.bench.setup.switch_mac}
     ),
     "peer-with-the-managers-mac": Stage(
-        BINDING, FOUR, child={"peer_mac": lambda op: op.bench.setup.manager_mac}
+        BINDING, FPGA_BINDING, child={"peer_mac": lambda op: op.bench.setup.manager_mac}
     ),
     "format-outside-the-rank-mask": Stage(
-        BINDING, FOUR, {"accepted_formats": 0x0A}, {"formats": 2}
+        BINDING, FPGA_BINDING, {"accepted_formats": 0x0A}, {"formats": 2}
     ),
     "format-outside-the-accepted-mask": Stage(BINDING, INVALID, {"accepted_formats": 0x02}),
     "order-manager-and-role": Stage(BINDING, INVALID, _UNTRUSTED | {"role": Role.LEAF}),
-    "order-manager-and-length": Stage(BINDING, FOUR, _UNTRUSTED | _EMPTY),
+    "order-manager-and-length": Stage(BINDING, FPGA_BINDING, _UNTRUSTED | _EMPTY),
     "order-role-and-length": Stage(INVALID, INVALID, _EMPTY | {"role": Role.LEAF}),
     "order-length-and-width": Stage(NO_RESOURCE, NO_RESOURCE, _EMPTY | _NARROW),
     "order-width-and-binding": Stage(UNSUPPORTED, UNSUPPORTED, _NARROW, _SAME_RANK),
@@ -179,7 +178,7 @@ def too_many_children(bench: Bench) -> None:
     need(count <= most_children(record.mtu, False), "a limit below the most that a STAGE holds")
     model = operation.children[0].binding
     children = tuple(
-        model._replace(local_endpoint=n, rank_id=n, peer_mac=_STRANGER[:-1] + bytes([n]))
+        model._replace(local_endpoint=n, rank_id=n, peer_mac=STRANGER[:-1] + bytes([n]))
         for n in range(count)
     )
     record = record._replace(original_terms=count, maximum_terms=count)
@@ -192,7 +191,7 @@ def tree_role(bench: Bench) -> None:
     operation = Operation(bench)
     status = OK if operation.limits.flags & CapabilityFlag.TREE_ROLES else UNSUPPORTED
     parent = operation.children[0].binding._replace(
-        local_endpoint=2, peer_mac=_STRANGER, original_terms=0, **_AS_NODE
+        local_endpoint=2, peer_mac=STRANGER, original_terms=0, **_AS_NODE
     )
     record = operation.record._replace(role=Role.LEAF)
     body = Context(record, parent, operation.context().children).encode()

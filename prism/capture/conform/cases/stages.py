@@ -12,6 +12,8 @@ from prism.wire.layout import CONTEXT, ContextRecord
 # Fields and their new values. A value may be a function of the operation.
 Changes: TypeAlias = Mapping[str, Any]
 UNCHANGED: Changes = {}
+STRANGER = bytes.fromhex("02000000ee01")  # the MAC of no member
+FPGA_BINDING = ControlStatus.BAD_STATE  # what the FPGA says for BINDING_INVALID
 
 
 class Stage(NamedTuple):

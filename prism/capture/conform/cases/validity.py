@@ -5,7 +5,7 @@ from typing import Any
 
 from prism.capture.conform.bench import Bench, check, need
 from prism.capture.conform.cases import Group
-from prism.capture.conform.cases.stages import Stage, try_stage
+from prism.capture.conform.cases.stages import FPGA_BINDING, STRANGER, Stage, try_stage
 from prism.capture.conform.operation import USUAL, Operation, Shape
 from prism.capture.conform.peer import group
 from prism.exact.formats import Format
@@ -13,9 +13,7 @@ from prism.wire.codes import NO_ID, Command, ControlStatus, Opcode
 from prism.wire.layout import CAPABILITY, CONTEXT, GROUP, HOLE, PAGE, PROGRESS, ProgressHeader
 
 CASES = Group("validity", "2")
-_STRANGER = bytes.fromhex("02000000ee01")
 _INVALID, _UNSUPPORTED = ControlStatus.INVALID, ControlStatus.UNSUPPORTED
-_FOUR = ControlStatus.BAD_STATE  # the FPGA's word for a bad binding
 Craft = Callable[[Operation], bytes]
 
 
@@ -58,12 +56,12 @@ _CONTROL: dict[str, Craft] = {
     "V6-fragment-count-2": _abort(fragment_count=2),
     "V7-body-on-abort": _abort(bytes(4)),
     "V7-stage-too-short": _abort(bytes(CONTEXT.size - 1), control_command=Command.STAGE),
-    "V8-destination-mac": _abort(destination_mac=_STRANGER),
-    "V8-untrusted-manager": _abort(source_mac=_STRANGER),
+    "V8-destination-mac": _abort(destination_mac=STRANGER),
+    "V8-untrusted-manager": _abort(source_mac=STRANGER),
     "V8-source-endpoint": _abort(source_endpoint=1),
     "V8-destination-endpoint": _abort(destination_endpoint=1),
     "V8-status-in-request": _abort(control_status=1),
-    "V8-query-from-stranger": _abort(control_command=Command.CAPS_QUERY, source_mac=_STRANGER),
+    "V8-query-from-stranger": _abort(control_command=Command.CAPS_QUERY, source_mac=STRANGER),
 }
 _PAGES: dict[str, Craft] = {
     "V14-empty-page": _page(count=0, copies=0),
@@ -92,8 +90,8 @@ _CONTEXTS = {
     "V4-context-byte-31": Stage(None, _INVALID, {"reserved2": b"\0\0\1"}),
     "V4-context-byte-45": Stage(None, _INVALID, {"reserved3": b"\1\0\0"}),
     "V4-accepted-mask-bit": Stage(None, _INVALID, {"accepted_formats": 0x28}),
-    "V4-binding-byte": Stage(None, _FOUR, child={"reserved": b"\0\1\0"}),
-    "V4-binding-flag": Stage(None, _FOUR, child={"flags": 3}),
+    "V4-binding-byte": Stage(None, FPGA_BINDING, child={"reserved": b"\0\1\0"}),
+    "V4-binding-flag": Stage(None, FPGA_BINDING, child={"flags": 3}),
     "V9-no-children": Stage(
         None, _INVALID, {"child_count": 0, "result_count": 0}, edit=lambda b: b[: CONTEXT.size]
     ),
@@ -104,24 +102,26 @@ _CONTEXTS = {
     "V10-accumulator": Stage(None, _UNSUPPORTED, {"accumulator": 2}),
     "V10-partial-policy": Stage(None, _UNSUPPORTED, {"partial_policy": 5}),
     "V10-output-policy": Stage(None, _UNSUPPORTED, {"output_policy": 0}),
-    "V10-peer-kind": Stage(None, _FOUR, child={"peer_kind": 3}),
+    "V10-peer-kind": Stage(None, FPGA_BINDING, child={"peer_kind": 3}),
     "V10-term-bound-0": Stage(None, _INVALID, {"maximum_terms": 0}),
     "V10-accepted-mask-empty": Stage(None, _INVALID, {"accepted_formats": 0}),
     "V10-rank-mask-empty": Stage(None, _INVALID, {"rank_formats": 0}),
     "V10-rank-mask-not-native": Stage(None, _INVALID, {"rank_formats": 0x18}),
-    "V11-endpoint-twice": Stage(None, _FOUR, child={"local_endpoint": 10}),
-    "V11-bindings-out-of-order": Stage(None, _FOUR, edit=_listed(11, 10, 11, 10)),
-    "V11-result-list": Stage(None, _FOUR, shape=Shape(root=1), edit=_listed(10, 11, 10)),
-    "V12-local-endpoint": Stage(None, _FOUR, child={"local_endpoint": NO_ID}),
-    "V12-peer-endpoint": Stage(None, _FOUR, child={"peer_endpoint": NO_ID}),
-    "V12-no-format": Stage(None, _FOUR, child={"formats": 0}),
-    "V13-rank-without-id": Stage(None, _FOUR, child={"rank_id": NO_ID}),
-    "V13-rank-with-two-terms": Stage(None, _FOUR, child={"original_terms": 2}),
+    "V11-endpoint-twice": Stage(None, FPGA_BINDING, child={"local_endpoint": 10}),
+    "V11-bindings-out-of-order": Stage(None, FPGA_BINDING, edit=_listed(11, 10, 11, 10)),
+    "V11-result-list": Stage(None, FPGA_BINDING, shape=Shape(root=1), edit=_listed(10, 11, 10)),
+    "V12-local-endpoint": Stage(None, FPGA_BINDING, child={"local_endpoint": NO_ID}),
+    "V12-peer-endpoint": Stage(None, FPGA_BINDING, child={"peer_endpoint": NO_ID}),
+    "V12-no-format": Stage(None, FPGA_BINDING, child={"formats": 0}),
+    "V13-rank-without-id": Stage(None, FPGA_BINDING, child={"rank_id": NO_ID}),
+    "V13-rank-with-two-terms": Stage(None, FPGA_BINDING, child={"original_terms": 2}),
     "V13-rank-with-two-formats": Stage(
-        None, _FOUR, {"rank_formats": 0x0A, "accepted_formats": 0x0A}, {"formats": 0x0A}
+        None, FPGA_BINDING, {"rank_formats": 0x0A, "accepted_formats": 0x0A}, {"formats": 0x0A}
     ),
-    "V13-rank-sending-kulisch": Stage(None, _FOUR, {"accepted_formats": 0x18}, {"formats": 0x10}),
-    "V13-node-with-rank-id": Stage(None, _FOUR, child={"peer_kind": 2}),
+    "V13-rank-sending-kulisch": Stage(
+        None, FPGA_BINDING, {"accepted_formats": 0x18}, {"formats": 0x10}
+    ),
+    "V13-node-with-rank-id": Stage(None, FPGA_BINDING, child={"peer_kind": 2}),
 }
 for _name, _stage in _CONTEXTS.items():
     CASES.add(_name, try_stage, _stage)
@@ -193,10 +193,10 @@ _DATA: dict[str, Craft] = {
     "V19-bytes-after-the-groups": _data(edit=lambda body: body + bytes(4)),
     "V19-counts-do-not-add-up": _data(_LENGTH - 1, element_count=_LENGTH, flags=0x01),
     "V21-other-generation": _of_generation,
-    "V21-destination-mac": _data(destination_mac=_STRANGER),
+    "V21-destination-mac": _data(destination_mac=STRANGER),
     "V22-unknown-endpoint": _data(destination_endpoint=99, stream_id=99),
     "V22-source-endpoint": _data(source_endpoint=2),
-    "V22-source-mac": _data(source_mac=_STRANGER),
+    "V22-source-mac": _data(source_mac=STRANGER),
     "V22-another-ranks-mac": lambda op: _data(source_mac=op.children[1].binding.peer_mac)(op),
     "V22-stream-id": _data(stream_id=11),
     "V23-result-from-a-child": _data(opcode=Opcode.RESULT),
