@@ -1200,17 +1200,17 @@ local function dissect_stream(header, finish, opcode)
     record_stream(header)
 end
 
-local tail_of, tail -- most frames' Info ends as the one before it did
+local pattern_of, pattern -- most frames' Info differs from the one before it only in their place
 
 local function describe_stream(header, opcode)
-    local shape = (header.element_count * 0x100 + header.group_count) * 0x100 + header.flags
-    if shape ~= tail_of then
-        local void = has_bit(header.flags, StreamFlag.ACCUMULATION_INEXACT)
-        tail_of, tail = shape, format(" count=%d groups=%d%s",
-            header.element_count, header.group_count, void and " ACCUMULATION_INEXACT" or "")
+    local count, groups, flags = header.element_count, header.group_count, header.flags
+    local shape = ((count * 0x100 + groups) * 0x100 + flags) * 0x100 + opcode
+    if shape ~= pattern_of then
+        local void = has_bit(flags, StreamFlag.ACCUMULATION_INEXACT)
+        pattern_of, pattern = shape, format("%s packet=%%d first=%%d count=%d groups=%d%s",
+            CLASS_NAMES[opcode], count, groups, void and " ACCUMULATION_INEXACT" or "")
     end
-    local place = format(" packet=%d first=%d", header.packet_id, header.first_element)
-    return CLASS_NAMES[opcode] .. place .. tail
+    return format(pattern, header.packet_id, header.first_element)
 end
 
 local function dissect_holes(finish)
