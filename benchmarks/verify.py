@@ -1,4 +1,7 @@
-"""`prism verify` beside tshark with our dissector printing one field, on the same captures."""
+"""`prism verify` and `prism decode` beside tshark with our dissector, on the same captures.
+
+Usage: python -m benchmarks.verify [decode]
+"""
 
 import os
 import shutil
@@ -20,6 +23,7 @@ with prism.Cluster(4, "sim", mtu=1500, pcap=path) as cluster:
         cluster.allreduce(inputs)
 """
 SERIAL = "frames: [operation: {tree: 4, elements: %d}]"
+MIXED = "frames: [operation: {tree: 2x2, elements: 600000, partial: auto}]"
 ELEMENTS = 363 * 200_000 // 8  # four DATA and four RESULT streams of full frames
 PRISM = [sys.executable, "-m", "prism"]
 
@@ -33,16 +37,18 @@ def measure(command: list[str | Path], home: str) -> tuple[float, float]:
     child.returncode = os.waitstatus_to_exitcode(status)
     if child.returncode:
         sys.exit(f"{command} ended with status {child.returncode}")
-    return time.perf_counter() - start, usage.ru_maxrss / (
-        2**20 if sys.platform == "darwin" else 1024
-    )
+    unit = 2**20 if sys.platform == "darwin" else 1024
+    return time.perf_counter() - start, usage.ru_maxrss / unit
 
 
 def compare(work: str, capture: Path) -> None:
+    """tshark prints one field against `verify`, and a line a frame against `decode`."""
+    command = "decode" if sys.argv[1:] == ["decode"] else "verify"
     plugin = subprocess.check_output([*PRISM, "dissector", "path"], text=True).strip()
-    tshark = ["tshark", "-n", "-X", f"lua_script:{plugin}", "-T", "fields", "-e", "prism.opcode"]
-    theirs, _ = measure([*tshark, "-r", capture], str(capture.parent))
-    ours, memory = min(measure([*PRISM, "verify", capture], str(capture.parent)) for _ in range(2))
+    tshark = ["tshark", "-n", "-X", f"lua_script:{plugin}", "-r", capture]
+    tshark += ["-T", "fields", "-e", "prism.opcode"] if command == "verify" else []
+    theirs, _ = measure(tshark, str(capture.parent))
+    ours, memory = min(measure([*PRISM, command, capture], str(capture.parent)) for _ in range(2))
     figure = f"{ours:.2f} s against {theirs:.2f} s: {ours / theirs:.2f}"
     report(work, figure, "at most 0.5", ours <= theirs / 2)
     report("its peak memory", f"{memory:.0f} MiB", "under 300 MiB", memory < 300)
@@ -52,7 +58,7 @@ def main() -> None:
     if not shutil.which("tshark"):
         sys.exit("this benchmark needs tshark")
     with tempfile.TemporaryDirectory() as folder:
-        capture, spec = Path(folder, "capture.pcap"), Path(folder, "serial.yaml")
+        capture, spec = Path(folder, "capture.pcap"), Path(folder, "spec.yaml")
         for work, operations, elements in (
             ("200,000 full frames, streams interleaved", 1, ELEMENTS),
             ("2,000 operations of 256 elements", 2000, 256),
@@ -60,9 +66,13 @@ def main() -> None:
             arguments = [capture, str(operations), str(elements)]
             subprocess.run([sys.executable, "-c", INTERLEAVED, *arguments], check=True)
             compare(work, capture)
-        spec.write_text(SERIAL % ELEMENTS)
-        subprocess.run([*PRISM, "craft", spec, "-o", capture], check=True, capture_output=True)
-        compare("200,000 full frames, one stream at a time, each with its PROGRESS", capture)
+        for work, text in (
+            ("200,000 full frames, one stream at a time, each with PROGRESS", SERIAL % ELEMENTS),
+            ("AUTO partials of 600,000 elements on 2x2, in mixed groups", MIXED),
+        ):
+            spec.write_text(text)
+            subprocess.run([*PRISM, "craft", spec, "-o", capture], check=True, capture_output=True)
+            compare(work, capture)
 
 
 if __name__ == "__main__":

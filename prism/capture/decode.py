@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prism.capture.convoy import CONVOY_BYTES, Convoy
+from prism.capture.convoy import Convoy
 from prism.capture.names import (
     CODE_NAMES,
     KEY_PLACE,
@@ -35,6 +35,7 @@ from prism.wire.widths import likely_width
 
 _MOST_CONTEXTS = 1 << 16
 _VALUES_IN_A_LINE = 4
+_BYTES_AT_ONCE = 1 << 20
 _CONTROL = bytes([Opcode.CONTROL])
 _STREAMS = bytes([Opcode.DATA]), bytes([Opcode.RESULT])
 _CLASS_NAMES = {bytes([opcode]): opcode.name for opcode in Opcode}
@@ -110,7 +111,7 @@ class _Decoder:
             else:
                 readings[index] = _read_alone(frame, assumed.mtu)
         for (bits, mtu), indices in streams.items():
-            step = max(1, CONVOY_BYTES // int(batch.lengths[indices].max()))
+            step = max(1, _BYTES_AT_ONCE // int(batch.lengths[indices].max()))
             for start in range(0, len(indices), step):
                 some = indices[start : start + step]
                 found = _read_streams([frames[index] for index in some], mtu, bits)

@@ -1,8 +1,8 @@
 """Every field of a decoded frame, as plain data and as a listing. Names are the Scapy layers'."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import IntEnum
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -70,16 +70,29 @@ def _control_fields(frame: bytes) -> dict[str, Any]:
 def _named(record: Any, flags: type[IntEnum] = codes.BindingFlag) -> dict[str, Any]:
     """A record's fields, with code points and bits by name."""
     fields: dict[str, Any] = {}
-    for name, value in zip(record._fields, record, strict=True):
-        if name in CODE_NAMES:
-            fields[name] = CODE_NAMES[name].get(value, value)
-        elif name == "flags" or name in _MASKS:
-            fields[name] = _bit_names(_MASKS.get(name, flags), value)
-        elif name == "key":
-            fields |= _key_fields(value)
-        elif not name.startswith(("reserved", "ethertype")):
-            fields[name] = mac_text(value) if isinstance(value, bytes) else value
+    for at, name, show in _shown(record._fields, flags):
+        if name == "key":
+            fields |= _key_fields(record[at])
+        else:
+            fields[name] = show(record[at]) if show else record[at]
     return fields
+
+
+@cache
+def _shown(
+    names: tuple[str, ...], flags: type[IntEnum]
+) -> list[tuple[int, str, Callable[[Any], Any] | None]]:
+    """The place and name of each field that is shown, and what turns its value into text."""
+
+    def show(name: str) -> Callable[[Any], Any] | None:
+        if name in CODE_NAMES:
+            return lambda value: CODE_NAMES[name].get(value, value)
+        if name == "flags" or name in _MASKS:
+            return partial(_bit_names, _MASKS.get(name, flags))
+        return mac_text if name.endswith("_mac") else None
+
+    hidden = "reserved", "ethertype"
+    return [(at, n, show(n)) for at, n in enumerate(names) if not n.startswith(hidden)]
 
 
 @lru_cache(1024)

@@ -10,13 +10,14 @@ from itertools import count
 from prism.capture.examination import Examination
 from prism.capture.findings import UNCHECKED, Findings
 from prism.capture.lifecycle import FROM_NODES
+from prism.capture.loader import frames_in
 from prism.capture.names import mac_text, status_name
 from prism.capture.operations import ENDINGS, Operation, Sighting
 from prism.capture.reader import UNKNOWN_MAC
 from prism.capture.replay_link import Bench
 from prism.capture.replay_rewrite import Rewriter
 from prism.capture.replay_streams import Streams
-from prism.capture.runs import Assumptions, frames_in
+from prism.capture.runs import Assumptions
 from prism.errors import FrameError
 from prism.protocol.machine import NEVER, Hop
 from prism.protocol.sender import RoundTrip

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from prism.capture.findings import UNCHECKED, Finding, Findings
+from prism.capture.loader import Loader
 from prism.capture.names import bits_texts
 from prism.capture.operations import Answers, Stream
-from prism.capture.runs import Assumptions, Loader, Run
+from prism.capture.runs import Assumptions, Run
 from prism.capture.spool import Spool
 from prism.capture.topology import Flow
 from prism.exact.formats import Array

@@ -27,4 +27,4 @@ OperationKey = Annotated[
 def collect_seldom() -> None:
     """The many small objects that stand for frames are not garbage, so looking for it is waste."""
     gc.freeze()
-    gc.set_threshold(200_000)
+    gc.set_threshold(50_000)

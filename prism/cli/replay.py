@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from prism.cli._capture import CaptureFile, collect_seldom
+from prism.cli._capture import CaptureFile
 from prism.cli._paths import keep_apart
 from prism.cli._target import BackendName, ProfileName
 from prism.errors import InputError
@@ -78,7 +78,6 @@ def replay(
         timeout=timeout,
         capture=pcap,
     )
-    collect_seldom()
     run, count, shown = Replay(file, options), 0, 0
     for operation in run.operations():
         count += 1
