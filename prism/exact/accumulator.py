@@ -18,12 +18,13 @@ from prism.exact.bfloat import sum_pairs
 from prism.exact.elements import write_floats, write_sums
 from prism.exact.environment import DefaultEnvironment
 from prism.exact.formats import DTYPES, Array, Format, value_bytes
-from prism.exact.kulisch import FLOAT_LIMBS, Kulisch, Values, limb_unit
+from prism.exact.kulisch import FLOAT_LIMBS, Addends, Kulisch, Values, limb_unit
 from prism.exact.rounding import bits_of, round_into
 
 BLOCK_LANES = 49152  # long enough to hide the cost of a NumPy call, and short enough for the cache
 _LIMB_LANES = 4096
 _WORTH_PAIRING = 4096
+_NO_LANES = np.empty(0, np.intp)
 _FP16, _BF16, _INT8 = DTYPES[Format.FP16], DTYPES[Format.BF16], DTYPES[Format.INT8]
 
 
@@ -42,8 +43,10 @@ class Sum:
     """The exact sum of terms of equal length. It is worked out when a form of it is asked for."""
 
     def __init__(self, terms: Sequence[Values]) -> None:
-        self.terms = terms
         self.lanes = len(terms[0])
+        if Addends in map(type, terms):
+            terms = [row for t in terms for row in (t.rows if isinstance(t, Addends) else [t])]
+        self.terms = terms
 
     def round(self, out: Array) -> Array:
         """Writes the sum, rounded once, to an array of a native type that overlaps no term."""
@@ -121,6 +124,24 @@ class Sum:
                         out[block][lanes] = exact.to_elements(bits)
         return out
 
+    def to_addends(self, first: Array) -> tuple[Array, list[Array]] | None:
+        """Writes a first float64 addend for every lane. Gives the lanes that need more, and those.
+
+        None if only the limbs can hold the sum.
+        """
+        if Kulisch in map(type, self.terms) or not environment.CAN_ROUND_UP:
+            return None
+        unsure = [_NO_LANES]
+        with DefaultEnvironment():
+            for block, _, lower, upper in self._bounded_blocks():
+                first[block] = upper
+                if lower is not None:
+                    unsure.append(np.flatnonzero(lower < upper) + block.start)
+            if not len(lanes := np.concatenate(unsure)):
+                return lanes, []
+            first[lanes], *more = _distil([np.asarray(t[lanes], np.float64) for t in self.terms])
+        return lanes, more
+
     def _bounded_blocks(self) -> Iterator[tuple[slice, Sequence[Values], Array | None, Array]]:
         """Each block's place, terms and bounds. With no lower bound, the upper one is exact."""
         was_exact = True
@@ -177,6 +198,24 @@ def widen(term: Array, out: Array, words: Array) -> None:
         np.bitwise_and(words, ~0x7000_0000, words)
         out[...] = words.view(np.float32)
         np.multiply(out, 2.0**112, out)  # the difference of the exponent biases
+
+
+def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """The rounded sum and its exact error (Knuth), unless something overflows."""
+    total = a + b
+    from_b = total - a
+    return total, (a - (total - from_b)) + (b - from_b)
+
+
+def _distil(terms: list[Array]) -> Iterator[Array]:
+    """Few addends for many finite terms: their rounded sum, that of its errors, and so on."""
+    while terms:
+        total, errors = terms[0], []
+        for term in terms[1:]:
+            total, error = two_sum(total, term)
+            errors += [error] * bool(error.any())
+        yield total
+        terms = errors
 
 
 def _as_floats(exact: Kulisch) -> list[Array] | None:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from prism.exact.formats import UNIT_EXPONENT, Array
 LIMB_BITS = 32
 FLOAT_LIMBS = 16  # limbs below this one stay far inside float64's range
 _TERMS_AT_ONCE = 16
+_ROWS_AT_ONCE = 64
 
 
 class State(IntEnum):
@@ -143,22 +144,19 @@ class Kulisch:
     def from_elements(elements: Array, bits: int) -> Kulisch:
         """Reads rows in the wire form, and holds them to validity rule V20."""
         states = elements[:, 0].copy()
-        whole, spare = divmod(elements.shape[1] - 1, 4)
-        top = elements[:, -1].view(np.int8).copy()
+        integers = elements[:, 1:]
+        top = integers[:, -1].view(np.int8).copy()
         sign = (top >> 7).astype(np.int32)
-        words = np.empty((whole + bool(spare), len(elements)), np.int32)
-        words[:whole] = elements[:, 1 : 1 + 4 * whole].view("<i4").T
-        if spare:
-            words[-1] = top
-            for offset in range(2, spare + 1):
-                words[-1] <<= 8
-                words[-1] |= elements[:, -offset]
-        low, high = 0, len(words)
-        while low < high - 1 and not words[low].any():
-            low += 1
-        while high - 1 > low and (words[high - 1] == sign).all():
-            high -= 1
-        words = words[low:high]
+        low, high = _limbs_in_use(elements, top_is_sign=bool((top == sign).all()))
+        words = np.empty((high - low, len(elements)), np.int32)
+        for index, word in enumerate(words, low):
+            column = integers[:, 4 * index : 4 * index + 4]
+            if column.shape[1] == 4:
+                word[...] = column.view("<i4")[:, 0]
+            else:
+                word[...] = sign
+                for byte in column.T[::-1]:
+                    word[...] = word << 8 | byte
         nonzero = (np.bitwise_or.reduce(words, axis=0) | sign) != 0
         if states.max(initial=0) > State.MINUS_ZERO:
             raise FrameError("V20", f"Kulisch state {states.max()} is not assigned")
@@ -171,6 +169,31 @@ class Kulisch:
         plain = not (states & 3).any()
         special = np.zeros(len(states), np.float32) if plain else _SPECIAL_OF_STATE[states]
         return Kulisch(limbs, low, special)
+
+
+class Addends(Kulisch):
+    """Exact values as float64 rows, each column of which adds up to one. Most need one row.
+
+    Sums take the rows as they are, so the limbs are made only if something asks for them.
+    """
+
+    __slots__ = ("rows",)
+
+    def __init__(self, rows: Array) -> None:
+        self.rows = rows
+
+    def __len__(self) -> int:
+        return int(self.rows.shape[1])
+
+    def __getitem__(self, lanes: slice | Array) -> Addends:
+        return Addends(self.rows[:, lanes])
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in Kulisch.__slots__:
+            raise AttributeError(name)
+        exact = Kulisch.total(list(self.rows))
+        self.limbs, self.low, self.special = exact.limbs, exact.low, exact.special
+        return getattr(exact, name)
 
 
 # One term of a sum for a run of lanes: a one-dimensional array of a native type, or exact values.
@@ -186,6 +209,8 @@ def concatenate(pieces: Sequence[Values]) -> Values:
         dtypes = {array.dtype for array in arrays}
         with DefaultEnvironment():
             return np.concatenate(arrays, dtype=dtypes.pop() if len(dtypes) == 1 else np.float32)
+    if Kulisch not in map(type, pieces):
+        return _join_rows([p.rows if isinstance(p, Addends) else p[None] for p in pieces])
     parts = [p if isinstance(p, Kulisch) else Kulisch.total([p]) for p in pieces]
     joined = _spanning(parts, np.concatenate([part.special for part in parts]))
     start = 0
@@ -193,6 +218,33 @@ def concatenate(pieces: Sequence[Values]) -> Values:
         _rows(joined, part)[:, start : start + len(part)] = part.limbs
         start += len(part)
     return joined
+
+
+def _limbs_in_use(elements: Array, top_is_sign: bool) -> tuple[int, int]:
+    """A range of limbs, never empty, with only zeros below it and only signs above.
+
+    Columns are slow to read, so one pass over all the bytes finds those that equal the next.
+    """
+    count, size = elements.shape
+    flat, differs = elements.reshape(-1), np.empty(elements.size, np.uint8)
+    np.bitwise_xor(flat[:-1], flat[1:], differs[:-1])
+    folded = count // _ROWS_AT_ONCE * _ROWS_AT_ONCE * size
+    long_row = np.bitwise_or.reduce(differs[:folded].reshape(-1, _ROWS_AT_ONCE * size))
+    rows = np.concatenate((long_row, differs[folded:])).reshape(-1, size)
+    steps = np.flatnonzero(np.bitwise_or.reduce(rows)[1:-1]).tolist() or [0]
+    low = 0 if elements[:, 1].any() else (steps[0] + 1) // 4
+    high = (steps[-1] if top_is_sign else size - 2) // 4 + 1
+    return min(low, high - 1), high
+
+
+def _join_rows(pieces: Sequence[Array]) -> Addends:
+    joined = np.empty((max(map(len, pieces)), sum([rows.shape[1] for rows in pieces])))
+    rest = joined
+    with DefaultEnvironment():
+        for rows in pieces:
+            place, rest = rest[:, : rows.shape[1]], rest[:, rows.shape[1] :]
+            place[: len(rows)], place[len(rows) :] = rows, -0.0
+    return Addends(joined)
 
 
 def _spanning(parts: Sequence[Kulisch], special: Array) -> Kulisch:
@@ -250,6 +302,12 @@ def _deposit(terms: Array) -> Kulisch:
 
 def _peak(values: Array) -> float:
     return float(max(values.max(initial=0), -values.min(initial=0)))
+
+
+def finite_peak(values: Array) -> float:
+    """The largest magnitude among the finite values."""
+    peak = _peak(values)
+    return peak if math.isfinite(peak) else _peak(values[np.isfinite(values)])
 
 
 def _states(special: Array) -> Array:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from prism.errors import InputError
-from prism.exact.accumulator import BLOCK_LANES, widen
+from prism.exact.accumulator import BLOCK_LANES, two_sum, widen
 from prism.exact.arrays import flat_term, require_list
 from prism.exact.environment import DefaultEnvironment
 from prism.exact.formats import Array, Format, format_of
@@ -93,10 +93,3 @@ class PartialSum:
         plane, lanes = self._planes[level], lanes[real]
         plane[lanes], errors = two_sum(plane[lanes], errors[real])
         self._carry(lanes, errors, level + 1)
-
-
-def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
-    """The rounded sum and its exact error (Knuth), unless something overflows."""
-    total = a + b
-    from_b = total - a
-    return total, (a - (total - from_b)) + (b - from_b)

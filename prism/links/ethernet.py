@@ -163,7 +163,7 @@ class EthernetLink(Link):
             part = train.cut(start, min(frames - 1, start + kernel.MOST_MESSAGES))
             heads = self._heads[: part.cargo.frames]
             part.write_heads(heads)
-            bodies = np.ascontiguousarray(part.cargo.payload).reshape(len(heads), -1)
+            bodies = np.ascontiguousarray(part.cargo.wire_payload()).reshape(len(heads), -1)
             if refused := self._gatherer.send(kernel.link_address(port.number), heads, bodies):
                 self.drops["send_failed"] += refused
         self._send_frame((train.cut(frames - 1, frames) if frames > 1 else train).frame(), port)

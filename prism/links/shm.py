@@ -25,11 +25,11 @@ from prism.links import Link
 from prism.protocol.machine import Hop, Outbox
 from prism.wire.frames import join_train
 from prism.wire.packing import new_bytes
-from prism.wire.train import VALUES_OFFSET, Parcel, Train
+from prism.wire.train import VALUES_OFFSET, Cargo, Parcel, Train
 
 _FRAME, _TRAIN, _RETURN = range(3)
 _RECORD = struct.Struct("<BI")  # the kind; then a frame's length, or a loan's number
-_LOAN = struct.Struct(f"<{VALUES_OFFSET}sI?II")  # head, elements, LAST, offset and size
+_LOAN = struct.Struct(f"<{VALUES_OFFSET}sI?HII")  # head, elements, LAST, folded bits, offset, size
 _MESSAGE_BYTES = 1 << 16
 _INLINE_BYTES = 9000
 _CREDENTIALS = struct.Struct("iII")
@@ -120,7 +120,7 @@ class ShmLink(Link):
                 continue
             message, loans = bytearray(), []
             for parcel in parcels:
-                if isinstance(parcel, Train) and parcel.cargo.count > parcel.cargo.per_frame:
+                if isinstance(parcel, Train) and _is_worth_lending(parcel.cargo):
                     loans.append(next(self._numbers) & 0xFFFF_FFFF)
                     message += self._lend(peer, loans[-1], parcel)
                 else:
@@ -144,8 +144,8 @@ class ShmLink(Link):
             copy[...] = values
             values, offset = copy, self._arena.offset_of(copy)
         peer.lent[number] = values
-        loan = _LOAN.pack(train.head(), cargo.count, cargo.last, offset, len(values))
-        return _RECORD.pack(_TRAIN, number) + loan
+        shape = cargo.count, cargo.last, cargo.folded_bits
+        return _RECORD.pack(_TRAIN, number) + _LOAN.pack(train.head(), *shape, offset, len(values))
 
     def _ring(self, peer: _Peer, message: bytearray, loans: list[int]) -> None:
         returned = peer.to_return[:1024]
@@ -181,10 +181,10 @@ class ShmLink(Link):
                     arrivals.append((message[at : at + number], peer.hop))
                     at += number
                 elif kind == _TRAIN:
-                    head, elements, last, offset, size = _LOAN.unpack_from(message, at)
+                    head, elements, last, bits, offset, size = _LOAN.unpack_from(message, at)
                     at += _LOAN.size
                     values = peer.borrow(number, offset, size)
-                    arrivals.append((join_train(head, elements, last, values), peer.hop))
+                    arrivals.append((join_train(head, elements, last, values, bits), peer.hop))
                 else:
                     peer.lent.pop(number, None)
         except (struct.error, ValueError, ZeroDivisionError, FrameError):
@@ -243,6 +243,10 @@ class ShmLink(Link):
         self._events.unregister(peer.socket)
         del self._peers[peer.hop.address], self._by_descriptor[peer.socket.fileno()]
         peer.socket.close()
+
+
+def _is_worth_lending(cargo: Cargo) -> bool:
+    return cargo.count > cargo.per_frame or cargo.folded_bits > 0
 
 
 def _new_socket() -> socket.socket:

@@ -228,4 +228,5 @@ def _overlap(held: Piece, new: Piece) -> int:
         return _REJECTED
     old = held.cargo.cut(index, index + 1)
     same = (old.first, old.count, old.format) == (new.first, new.cargo.count, new.cargo.format)
-    return _DUPLICATE if same and old.payload.data == new.cargo.payload.data else _CONFLICT
+    same = same and old.wire_payload().data == new.cargo.wire_payload().data
+    return _DUPLICATE if same else _CONFLICT

@@ -6,8 +6,8 @@ from fractions import Fraction
 import numpy as np
 
 from prism.exact import Array
+from prism.exact.accumulator import two_sum
 from prism.exact.environment import DefaultEnvironment
-from prism.exact.partial import two_sum
 
 _BLOCK_LANES = 8192
 

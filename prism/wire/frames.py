@@ -36,7 +36,7 @@ from prism.wire.layout import (
     ProgressHeader,
     StreamHeader,
 )
-from prism.wire.train import MIXED, VALUES_OFFSET, Cargo, Parcel, Route, Train
+from prism.wire.train import MIXED, Cargo, Parcel, Route, Train
 
 STREAM_OFFSETS = {name: field[1] for name, field in dict(STREAM_DTYPE.fields or ()).items()}
 LARGEST_MTU = codes.MTUS[-1]
@@ -228,19 +228,20 @@ def read_train(frame: bytes, mtu: int, kulisch_bits: int) -> Train:
     return Train(route, header.packet_id, cargo)
 
 
-def join_train(head: bytes, count: int, last: bool, payload: Array) -> Train:
+def join_train(head: bytes, count: int, last: bool, payload: Array, folded_bits: int = 0) -> Train:
     """A train from its first frame up to the values, and the values of all its frames."""
     opcode, _ = read_prefix(head)
     route, header = read_stream_header(head)
     format, reserved, per_frame = GROUP.unpack_from(head, STREAM.size)
-    size = len(payload) // count
-    fits = VALUES_OFFSET + (size * per_frame + 3 & ~3) == STREAM.size + header.body_bytes
-    one_group = header.group_count == 1 and per_frame == header.element_count and not reserved
-    in_range = header.first_element + count <= 2**32 and len(payload) == size * count
+    cargo = Cargo(header.first_element, count, per_frame, last, format, payload, 1, folded_bits)
     is_stream = opcode in (Opcode.DATA, Opcode.RESULT) and format in _CONCRETE
-    if not (is_stream and fits and one_group and in_range):
+    if folded_bits:
+        is_stream &= format == Format.KULISCH and len(payload) % (8 * count) == 0 < len(payload)
+    fits = is_stream and GROUP.size + (cargo.value_bytes * per_frame + 3 & ~3) == header.body_bytes
+    one_group = header.group_count == 1 and per_frame == header.element_count and not reserved
+    in_range = header.first_element + count <= 2**32 and len(payload) % count == 0
+    if not (fits and one_group and in_range):
         raise FrameError("V18", "the frames do not hold one well-formed group each")
-    cargo = Cargo(header.first_element, count, per_frame, last, format, payload)
     return Train(route, header.packet_id, cargo)
 
 
@@ -269,8 +270,11 @@ def walk_groups(body: Array, groups: int, kulisch_bits: int) -> Iterator[tuple[i
 
 def read_values(cargo: Cargo, kulisch_bits: int, accepted: int = codes.ANY_FORMAT) -> Values:
     """The numbers in some cargo, whose formats must be in the `accepted` mask."""
+    if 0 < cargo.folded_bits == kulisch_bits and FORMAT_MASKS[cargo.format] & accepted:
+        return cargo.addends()  # which are valid elements, or they would not have been folded
     if cargo.format != MIXED:
-        return _group_values(cargo.format, cargo.count, cargo.payload, kulisch_bits, accepted)
+        payload = cargo.wire_payload()
+        return _group_values(cargo.format, cargo.count, payload, kulisch_bits, accepted)
     # Groups can be as short as one value, so each format's are converted together.
     by_format: dict[int, list[Array]] = {}
     formats, counts = [], []

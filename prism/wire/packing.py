@@ -1,5 +1,6 @@
 """Turns sums into cargo under a partial or output policy, AUTO included."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from prism.exact import Sum
 from prism.exact.environment import DefaultEnvironment
-from prism.exact.formats import DTYPES, Array, Format, value_bytes
+from prism.exact.formats import DTYPES, UNIT_EXPONENT, Array, Format, value_bytes
+from prism.exact.kulisch import finite_peak
 from prism.exact.rounding import holders, narrowest, round_into
 from prism.wire.codes import MOST_GROUPS
 from prism.wire.layout import GROUP
@@ -68,18 +70,43 @@ class Packer:
             return self._native_bytes // DTYPES[format].itemsize
         return values_per_frame(format, self._mtu, self._bits)
 
-    def _cargo(self, first: int, count: int, format: int, payload: Array) -> Cargo:
+    def _cargo(self, first: int, count: int, format: int, payload: Array, bits: int = 0) -> Cargo:
         last = first + count == self._length
-        return Cargo(first, count, self._per_frame(format), last, format, payload)
+        return Cargo(first, count, self._per_frame(format), last, format, payload, 1, bits)
 
     def _uniform(self, parts: Iterable[Sum], first: int, lanes: int, format: int) -> Cargo:
-        payload = self._allocate(lanes * value_bytes(format, self._bits))
         is_wide = format == Format.KULISCH
+        if is_wide and (folded := self._fold(parts := list(parts), lanes)) is not None:
+            return self._cargo(first, lanes, format, folded, self._bits)
+        payload = self._allocate(lanes * value_bytes(format, self._bits))
         rest = payload.reshape(lanes, -1) if is_wide else payload.view(DTYPES[format])
         for total in parts:
             out, rest = rest[: total.lanes], rest[total.lanes :]
             total.to_elements(self._bits, out) if is_wide else total.round(out)
         return self._cargo(first, lanes, format, payload)
+
+    def _fold(self, parts: list[Sum], lanes: int) -> Array | None:
+        """The payload of folded elements, unless they need limbs or might not fit their width."""
+        firsts = self._allocate(8 * lanes).view(np.float64)
+        start, longer = 0, []
+        for total in parts:
+            if (rest := total.to_addends(firsts[start : start + total.lanes])) is None:
+                return None
+            longer += [(row, start + rest[0], more) for row, more in enumerate(rest[1], 1)]
+            start += total.lanes
+        rows = 1 + max([row for row, _, _ in longer], default=0)
+        peaks = [finite_peak(values) for values in (firsts, *[more for _, _, more in longer])]
+        if math.frexp(rows * max(peaks))[1] >= self._bits + UNIT_EXPONENT:
+            return None
+        if rows == 1:
+            return firsts.view(np.uint8)
+        payload = self._allocate(8 * rows * lanes)
+        addends = payload.view(np.float64).reshape(lanes, rows)
+        addends[...] = -0.0
+        addends[:, 0] = firsts
+        for row, some, more in longer:
+            addends[some, row] = more
+        return payload
 
     def _auto(self, total: Sum, first: int) -> list[Cargo]:
         floats = total.to_odd_floats()

@@ -13,7 +13,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from prism.exact.accumulator import Sum
 from prism.exact.formats import Array, Format, value_bytes
+from prism.exact.kulisch import Addends
 from prism.wire.codes import (
     ETHERNET_HEADER_BYTES,
     ETHERTYPE,
@@ -59,7 +61,8 @@ class Cargo:
     """Values cut into frames, but not yet addressed, so that all recipients share them.
 
     `payload` is uint8: the values with no descriptors or padding, unless `format` is MIXED.
-    Cargo with no elements is the ACCUMULATION_INEXACT frame.
+    Cargo with no elements is the ACCUMULATION_INEXACT frame. Kulisch elements may be *folded*:
+    the payload has a few float64 addends for each, and their bytes are made when a wire needs them.
     """
 
     first: int
@@ -69,6 +72,7 @@ class Cargo:
     format: int
     payload: Array
     groups: int = 1
+    folded_bits: int = 0  # the width of the elements, if they are folded
 
     @property
     def end(self) -> int:
@@ -78,6 +82,21 @@ class Cargo:
     def frames(self) -> int:
         return -(-self.count // self.per_frame) or 1
 
+    @property
+    def value_bytes(self) -> int:
+        """The size of one value in a frame."""
+        if self.folded_bits:
+            return value_bytes(self.format, self.folded_bits)
+        return len(self.payload) // self.count
+
+    def addends(self) -> Addends:
+        return Addends(self.payload.view(np.float64).reshape(self.count, -1).T)
+
+    def wire_payload(self) -> Array:
+        if not self.folded_bits:
+            return self.payload
+        return Sum([self.addends()]).to_elements(self.folded_bits).reshape(-1)
+
     def cut(self, start: int, stop: int) -> Cargo:
         """The frames from `start` up to `stop`."""
         low, high = start * self.per_frame, min(stop * self.per_frame, self.count)
@@ -86,7 +105,8 @@ class Cargo:
         size = len(self.payload) // self.count
         last = self.last and high == self.count
         payload = self.payload[low * size : high * size]
-        return Cargo(self.first + low, high - low, self.per_frame, last, self.format, payload)
+        place = self.first + low, high - low, self.per_frame, last
+        return Cargo(*place, self.format, payload, 1, self.folded_bits)
 
 
 def void_cargo(first: int = 0) -> Cargo:
@@ -109,7 +129,7 @@ class Train(NamedTuple):
         if cargo.format == MIXED:
             body_bytes, descriptor = len(cargo.payload), b""
         else:
-            body_bytes = GROUP.size + (len(cargo.payload) // cargo.count * count + 3 & ~3)
+            body_bytes = GROUP.size + (cargo.value_bytes * count + 3 & ~3)
             descriptor = GROUP.pack(cargo.format, 0, count)
         header = STREAM.pack(
             *(destination, source, ETHERTYPE, VERSION, opcode, key, sender, receiver, packet_id),
@@ -119,7 +139,7 @@ class Train(NamedTuple):
 
     def frame(self) -> bytes:
         """The bytes of a train of one frame."""
-        payload = self.cargo.payload
+        payload = self.cargo.wire_payload()
         frame = b"".join((self.head(), payload.data, bytes(-len(payload) % 4)))
         return frame.ljust(SHORTEST_FRAME, b"\0")
 
@@ -129,14 +149,14 @@ class Train(NamedTuple):
         cargo = self.cargo
         if cargo.format == MIXED:
             return max(SHORTEST_FRAME, STREAM.size + len(cargo.payload))
-        return _frame_bytes(len(cargo.payload) // cargo.count * min(cargo.count, cargo.per_frame))
+        return _frame_bytes(cargo.value_bytes * min(cargo.count, cargo.per_frame))
 
     @property
     def wire_bytes(self) -> int:
         cargo = self.cargo
         if cargo.format == MIXED:
             return self.stride
-        size = len(cargo.payload) // cargo.count
+        size = cargo.value_bytes
         full, rest = divmod(cargo.count, cargo.per_frame)
         return full * _frame_bytes(cargo.per_frame * size) + (rest and _frame_bytes(rest * size))
 
@@ -151,8 +171,8 @@ class Train(NamedTuple):
     def write_values(self, rows: Array) -> None:
         """Writes the rest of those frames, into rows of `stride` bytes."""
         cargo = self.cargo
-        size = len(cargo.payload) // cargo.count * cargo.per_frame
-        rows[:, VALUES_OFFSET:][:, :size] = cargo.payload[: len(rows) * size].reshape(-1, size)
+        size = cargo.value_bytes * cargo.per_frame
+        rows[:, VALUES_OFFSET:][:, :size] = cargo.cut(0, len(rows)).wire_payload().reshape(-1, size)
         rows[:, VALUES_OFFSET + size :] = 0
 
     def __repr__(self) -> str:
