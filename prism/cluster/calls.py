@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Container, Iterable, Sequence
+from functools import lru_cache
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -48,6 +49,11 @@ class Request:
         self, array: Any, root: Any, dtype: Any, out: Any, timeout: Any, options: Options
     ) -> "Request":
         try:
+            is_usual = root is None and dtype is None and not options
+            is_usual = is_usual and type(array) is np.ndarray and _is_plain(array)
+            if is_usual and (out is None or (out is array and array.flags.writeable)):
+                self._build_usual(array, out, timeout)
+                return self
             term, shape = flat_term(array)
             format = format_of(term.dtype)
             self._build([term], 1, shape, {format}, root, dtype, out, timeout, options)
@@ -82,6 +88,13 @@ class Request:
         if not _is_plain(out):
             out[...] = result
         return out
+
+    def _build_usual(self, array: Array, out: Array | None, timeout: Any) -> None:
+        """What `_build` makes of a plain array, alone or in place, in a third of the time."""
+        signature = _usual_signature(array.shape, array.dtype)
+        term, timeout = array.reshape(-1), None if timeout is None else seconds(timeout)
+        self._out, in_place = out, out is not None
+        self.call = Call(signature, [term], term if in_place else None, timeout, in_place)
 
     def _refuse(self, error: BaseException) -> None:
         """What the caller's own code raised, as a generator of terms may, goes back to it as is."""
@@ -131,6 +144,12 @@ class Request:
             self.call.in_place = True
             return term
         return term.copy()
+
+
+@lru_cache(1024)
+def _usual_signature(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Signature:
+    format = format_of(dtype)
+    return Signature(shape, format, 1, format, None, _EXACT, None, None)
 
 
 def _is_plain(out: Array) -> bool:

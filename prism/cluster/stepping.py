@@ -6,6 +6,7 @@ from typing import Any
 from prism.links.tap import Tap
 from prism.protocol.machine import Machine, Outbox
 from prism.protocol.switch import Switch
+from prism.wire.train import macs_of
 
 
 def step(
@@ -43,6 +44,7 @@ def switch_report(switch: Switch, tap: Tap, link_drops: Mapping[str, int]) -> di
         "traffic": [
             {"from": source.hex(":"), "to": destination.hex(":"), "frames": frames, "bytes": size}
             | {"lost": tap.lost[destination, source], "resent": resent.get(destination, 0)}
-            for (destination, source), (frames, size) in tap.traffic.items()
+            for macs, (frames, size) in tap.traffic.items()
+            for destination, source in [macs_of(macs)]
         ],
     }

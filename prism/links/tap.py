@@ -11,7 +11,7 @@ from itertools import count
 
 from prism.links.faults import MOST_PEERS, NO_FAULTS, Faults, Injector
 from prism.protocol.machine import NEVER, Hop, Outbox
-from prism.wire.train import Parcel, frame_count, macs_of, wire_bytes
+from prism.wire.train import Parcel, macs_of
 
 Recorder = Callable[[Sequence[Parcel]], None]
 _MOST_DELAYED = 1 << 16
@@ -24,8 +24,8 @@ class Tap:
         """`macs` names the members, for partitions; `tapped` are the switches with a tap."""
         self.recorders: list[Recorder] = []
         self.injector: Injector | None = None
-        # Frames and bytes, by destination and source MAC.
-        self.traffic: defaultdict[tuple[bytes, bytes], list[int]] = defaultdict(lambda: [0, 0])
+        # Frames and bytes, by the destination and source MAC as a frame has them.
+        self.traffic: defaultdict[bytes, list[int]] = defaultdict(lambda: [0, 0])
         # What faults have done, by kind and by link. The totals outlast a change of faults.
         self.disturbed: Counter[str] = Counter()
         self.lost: Counter[tuple[bytes, bytes]] = Counter()
@@ -44,12 +44,20 @@ class Tap:
 
     def carry(self, parcels: Outbox, inbound: bool, now: float) -> Outbox:
         """Those of the parcels, coming in or going out, that go on at once."""
+        traffic = self.traffic
         for parcel, _ in parcels:
-            macs = macs_of(parcel)
-            if len(self.traffic) < MOST_PEERS or macs in self.traffic:
-                totals = self.traffic[macs]
-                totals[0] += frame_count(parcel)
-                totals[1] += wire_bytes(parcel)
+            if isinstance(parcel, bytes):
+                macs, frames, size = parcel[:12], 1, len(parcel)
+            else:
+                macs, frames, size = (
+                    b"".join(macs_of(parcel)),
+                    parcel.cargo.frames,
+                    parcel.wire_bytes,
+                )
+            if macs in traffic or len(traffic) < MOST_PEERS:
+                totals = traffic[macs]
+                totals[0] += frames
+                totals[1] += size
         if not (self.injector or self.recorders):
             return parcels
         ours = [not inbound or macs_of(parcel)[1] not in self._tapped for parcel, _ in parcels]

@@ -11,13 +11,14 @@ from prism.protocol.prediction import ANY_KEY, Prediction, is_brief, outline
 from prism.protocol.reduction import Blueprint, Reduction, Shared
 from prism.protocol.sender import ANSWER_DELAY
 from prism.wire.codes import SHORTEST_FRAME, Collective, Opcode, Role, formats_in
-from prism.wire.train import Cargo, Parcel, Train
+from prism.wire.train import Cargo, Parcel
 
 
 class Timetable:
     """The predictions for every operation of one blueprint, by child."""
 
-    def __init__(self, blueprint: Blueprint, mac: bytes) -> None:
+    def __init__(self, blueprint: Blueprint, shared: Shared) -> None:
+        mac = shared.station.mac
         context, window = blueprint.context, blueprint.window
         self.blueprint, self.data, self.results = blueprint, [], []
         for child in context.children:
@@ -25,11 +26,12 @@ class Timetable:
             down = outgoing_route(child, mac, Opcode.RESULT, ANY_KEY)
             self.data.append(Prediction(up, formats_in(child.formats)[0], window))
             self.results.append(Prediction(down, context.record.output_policy, window))
+        self.round_trips = [shared.round_trip(child.peer_mac) for child in context.children]
         self.by_data = {each.values_outline: index for index, each in enumerate(self.data)}
         self.by_answer = {each.answer_outline: index for index, each in enumerate(self.results)}
 
     @staticmethod
-    def of(blueprint: Blueprint, mac: bytes) -> "Timetable | None":
+    def of(blueprint: Blueprint, shared: Shared) -> "Timetable | None":
         context, record = blueprint.context, blueprint.context.record
         formats = {format for child in context.children for format in formats_in(child.formats)}
         is_plain = (
@@ -38,7 +40,7 @@ class Timetable:
             == (Accumulator.KULISCH_FIXED, Collective.ALLREDUCE)
             and all(is_brief(each, blueprint.window) for each in (*formats, record.output_policy))
         )
-        return Timetable(blueprint, mac) if is_plain else None
+        return Timetable(blueprint, shared) if is_plain else None
 
 
 class Express:
@@ -70,19 +72,19 @@ class Express:
         return self._sent_at is not None
 
     def take_data(self, parcel: Parcel, hop: Hop, now: float) -> bool:
-        timetable = self._timetable
+        timetable, hops = self._timetable, self._hops
         index = timetable.by_data.get(outline(parcel))
         children = timetable.blueprint.context.children
-        if index is None or index in self._hops or hop.port != children[index].local_port:
+        if index is None or index in hops or hop.port != children[index].local_port:
             return False
         values = timetable.data[index].values(parcel)
         if values is None:
             return False
-        self._terms[index], self._hops[index] = values, hop
+        self._terms[index], hops[index] = values, hop
         self._arrived.append((parcel, hop, now))
-        if len(self._hops) == len(children):
+        if len(hops) == len(children):
             self._send_sum(now)
-        elif len(self._hops) == 1:
+        elif self.deadline == NEVER:
             self.deadline = now + ANSWER_DELAY
         return True
 
@@ -95,9 +97,7 @@ class Express:
         ):
             return False
         self._unanswered.remove(index)
-        round_trip = self._shared.round_trip(frame[6:12])
-        if round_trip and self._sent_at is not None:
-            round_trip.sample(now - self._sent_at)
+        self._timetable.round_trips[index].sample(now - (self._sent_at or 0))
         if not self._unanswered:
             self.deadline, self._cargo = NEVER, []
         return True
@@ -124,10 +124,8 @@ class Express:
         except PrismError:
             return  # the reduction meets the same error, and reports it
         self._arrived, self._terms, self._sent_at = [], {}, now
-        self._unanswered, self.deadline = set(self._hops), NEVER
+        self._unanswered = set(self._hops)
         shared.counts["elements"] += cargo.count
         for index, prediction in enumerate(timetable.results):
-            route = prediction.route(self.key)
-            shared.outbox.append((Train(route, 0, cargo), self._hops[index]))
-            if round_trip := shared.round_trip(route.destination_mac):
-                self.deadline = min(self.deadline, now + round_trip.timeout)
+            shared.outbox.append((prediction.parcel(self.key, cargo.payload), self._hops[index]))
+        self.deadline = now + min([each.timeout for each in timetable.round_trips])

@@ -42,6 +42,8 @@ class Prediction:
         blank = np.ndarray(self._size, np.uint8, b"\0", strides=(0,))  # only its length counts
         train = Train(route, 0, Cargo(0, window.length, per_frame, True, format, blank))
         self.frames = train.cargo.frames
+        self._shape = per_frame, True, format
+        self._head = train.head()
         self._frame_bytes = train.stride if self.frames == 1 else None
         self._padding = bytes(-self._size % 4)
         credit = window.credit(window.frames)
@@ -50,8 +52,14 @@ class Prediction:
         )
         self.values_outline, self.answer_outline = outline(train), outline(self._answer)
 
-    def route(self, key: bytes) -> Route:
-        return Route(*self._route[:3], key, *self._route[4:])
+    def parcel(self, key: bytes, values: Array) -> Parcel:
+        """What carries the whole vector."""
+        if self._frame_bytes:
+            head = self._head
+            parts = head[:_KEY_START], key, head[_KEY_END:], values.tobytes(), self._padding
+            return b"".join(parts)
+        route = Route(*self._route[:3], key, *self._route[4:])
+        return Train(route, 0, Cargo(0, self._length, *self._shape, values.view(np.uint8)))
 
     def answer(self, key: bytes) -> bytes:
         return self._answer[:_KEY_START] + key + self._answer[_KEY_END:]

@@ -52,9 +52,7 @@ class Shared:
     def lanes_in_a_step(self) -> int:
         return self.lanes_per_step or self.backend.lanes_per_step
 
-    def round_trip(self, mac: bytes) -> RoundTrip | None:
-        if self.station.profile.hardware:
-            return None
+    def round_trip(self, mac: bytes) -> RoundTrip:
         if mac not in self.round_trips:
             if len(self.round_trips) >= _MOST_PEERS:
                 self.round_trips.clear()
@@ -130,7 +128,8 @@ class Reduction:
     def _sender(self, binding: BindingRecord, opcode: int, first_id: int) -> Sender:
         shared, window = self._shared, self._blueprint.window
         route = outgoing_route(binding, shared.station.mac, opcode, self.key)
-        hop, round_trip = self._hop(binding), shared.round_trip(binding.peer_mac)
+        hop = self._hop(binding)
+        round_trip = shared.round_trip(binding.peer_mac) if window.reliable else None
         sender = Sender(route, hop, window.frames, window.mtu, round_trip, shared.counts, first_id)
         self._senders[binding.local_endpoint] = sender
         return sender

@@ -267,7 +267,7 @@ class Switch(Machine):
         if context is None:
             return status, None, None
         blueprint = Blueprint(context, self._shared)
-        return status, blueprint, Timetable.of(blueprint, self.station.mac)
+        return status, blueprint, Timetable.of(blueprint, self._shared)
 
     def _stage(
         self, key: bytes, family: Family, generation: Generation, body: bytes, hop: Hop, now: float

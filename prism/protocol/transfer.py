@@ -21,7 +21,7 @@ from prism.protocol.sender import RoundTrip, Sender
 from prism.wire.codes import FORMAT_MASKS, Opcode
 from prism.wire.frames import read_progress
 from prism.wire.packing import Packer
-from prism.wire.train import Cargo, Parcel, Route, Train
+from prism.wire.train import Parcel, Route
 
 _DATA, _RESULT = int(Opcode.DATA), int(Opcode.RESULT)
 
@@ -196,8 +196,8 @@ class Transfer:
         predictions, port, ticket = self._itinerary.predictions, self._port, self.ticket
         if predictions and self._sender is None:
             if self._sent_at is None:
-                train = Train(predictions[0].route(self.key), 0, self._whole_term())
-                port.outbox.append((train, self._itinerary.hop))
+                parcel = predictions[0].parcel(self.key, self._whole_term())
+                port.outbox.append((parcel, self._itinerary.hop))
                 self._sent_at, self.deadline = now, now + port.round_trip.timeout
             if now < self.deadline:
                 return
@@ -242,16 +242,15 @@ class Transfer:
         if self.has_result and self._receiver and itinerary.predictions:
             self._receiver.assume_complete(self._answered, itinerary.predictions[1].frames)
         elif ticket.signature.format in DTYPES:
-            sender.log.append(self._whole_term())
+            sender.log.append(itinerary.packer.wrap(self._whole_term(), 0, ticket.signature.format))
             if self._sent_at is not None:
                 sender.poll(self._sent_at, [])
         return sender
 
-    def _whole_term(self) -> Cargo:
+    def _whole_term(self) -> Array:
         assert self._call is not None
         ticket = self.ticket
-        values = np.asarray(self._call.terms[0])[ticket.first : ticket.first + ticket.length]
-        return self._itinerary.packer.wrap(values, 0, ticket.signature.format)
+        return np.asarray(self._call.terms[0])[ticket.first : ticket.first + ticket.length]
 
     def _store(self, first: int, values: Values) -> None:
         call, ticket = self._call, self.ticket

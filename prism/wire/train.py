@@ -187,10 +187,6 @@ def frame_count(parcel: Parcel) -> int:
     return parcel.cargo.frames if isinstance(parcel, Train) else 1
 
 
-def wire_bytes(parcel: Parcel) -> int:
-    return parcel.wire_bytes if isinstance(parcel, Train) else len(parcel)
-
-
 def macs_of(parcel: Parcel) -> tuple[bytes, bytes]:
     """The destination and the source."""
     return parcel.route[:2] if isinstance(parcel, Train) else (parcel[:6], parcel[6:12])
