@@ -49,9 +49,15 @@ class Arena:
         self._watches[offset] = weakref.ref(array, lambda _: free.append(offset))
         return array
 
-    def offset_of(self, array: Array) -> int | None:
+    def hold(self, array: Array) -> tuple[Array, int] | None:
+        """The bytes in this arena, copied in if need be, and their offset. None if it is full."""
         offset = int(array.ctypes.data - self._address)
-        return offset if 0 <= offset < ARENA_BYTES else None
+        if 0 <= offset < ARENA_BYTES:
+            return array, offset
+        if (copy := self.allocate(len(array))) is None:
+            return None
+        copy[...] = array
+        return self.hold(copy)
 
     def close(self) -> None:
         os.close(self.descriptor)

@@ -12,18 +12,17 @@ import time
 from contextlib import ExitStack, suppress
 from functools import lru_cache
 
-import numpy as np
-
 from prism.errors import LinkError
 from prism.links import Link
 from prism.links import ethernet_socket as kernel
 from prism.links.ethernet_interfaces import Interface, choose_ports, interfaces
+from prism.links.gather import Gatherer
 from prism.protocol.machine import Hop, Outbox
 from prism.wire.batch import find_trains
 from prism.wire.codes import ETHERNET_HEADER_BYTES, MTUS, Opcode
 from prism.wire.frames import STREAM_OFFSETS
 from prism.wire.layout import STREAM
-from prism.wire.train import VALUES_OFFSET, Train, frame_count, macs_of
+from prism.wire.train import Train, frame_count, macs_of
 
 _RING_BYTES = 12 << 20  # the windows of four streams, and a little more
 _BATCH_FRAMES = 1024  # fewer than the ring holds at any MTU
@@ -66,8 +65,7 @@ class EthernetLink(Link):
             self._resources = stack.pop_all()
         self.buffer_frames = self._ring.slots * 7 // 8  # CONTROL and PROGRESS take slots too
         self.buffer_bytes = self.buffer_frames * (max(self.port_mtus) + ETHERNET_HEADER_BYTES)
-        self._gatherer = kernel.Gatherer(self._socket)
-        self._heads = np.empty((kernel.MOST_MESSAGES, VALUES_OFFSET), np.uint8)
+        self._gatherer = Gatherer(self._socket)
         self._neighbour = lru_cache(4096)(self._find_neighbour)
         self._neighbours_expire = 0.0
         self._has_addresses = False
@@ -130,10 +128,13 @@ class EthernetLink(Link):
                 continue
             is_near = self._neighbour(macs_of(parcel)[0])
             port = self._loopback if is_near and is_near.port == hop.port else self.ports[hop.port]
-            if isinstance(parcel, Train):
-                self._send_train(parcel, port)
+            if isinstance(parcel, Train) and parcel.cargo.frames > 1:
+                refused = self._gatherer.send(parcel, kernel.link_address(port.number))
             else:
-                self._send_frame(parcel, port)
+                frame = parcel.frame() if isinstance(parcel, Train) else parcel
+                refused = not kernel.send(self._socket, frame, port.number)
+            if refused:
+                self.drops["send_failed"] += refused
 
     def _let_frames_gather(self) -> int:
         """The kernel wakes us for the first frame of a burst, and a turn costs as much as dozens
@@ -151,22 +152,6 @@ class EthernetLink(Link):
             if count == before:
                 break
         return count
-
-    def _send_frame(self, frame: bytes, port: Interface) -> None:
-        if not kernel.send(self._socket, frame, port.number):
-            self.drops["send_failed"] += 1
-
-    def _send_train(self, train: Train, port: Interface) -> None:
-        frames = train.cargo.frames
-        # The final frame may be short or have LAST.
-        for start in range(0, frames - 1, kernel.MOST_MESSAGES):
-            part = train.cut(start, min(frames - 1, start + kernel.MOST_MESSAGES))
-            heads = self._heads[: part.cargo.frames]
-            part.write_heads(heads)
-            bodies = np.ascontiguousarray(part.cargo.wire_payload()).reshape(len(heads), -1)
-            if refused := self._gatherer.send(kernel.link_address(port.number), heads, bodies):
-                self.drops["send_failed"] += refused
-        self._send_frame((train.cut(frames - 1, frames) if frames > 1 else train).frame(), port)
 
     def _find_neighbour(self, mac: bytes) -> Hop | None:
         """The port that a member of this host shares with us."""

@@ -1,12 +1,10 @@
-"""An AF_PACKET socket that moves frames in batches. See packet(7) and the kernel's packet_mmap.
+"""An AF_PACKET socket that receives frames in batches. See packet(7) and the kernel's packet_mmap.
 
 Frames arrive in a ring that is shared with the kernel. It costs no system call, and its size does
-not depend on net.core.rmem_max, which a container cannot raise. They leave through `sendmmsg`,
-which gathers each frame from its header and from the values where they lie.
+not depend on net.core.rmem_max, which a container cannot raise.
 """
 
 import ctypes
-import errno
 import mmap
 import socket
 import struct
@@ -35,10 +33,8 @@ FRAME_OFFSET = 80 - ETHERNET_HEADER_BYTES
 _FILLED = 1
 _BLOCK_BYTES = 1 << 17
 _LONGEST_STALL = struct.pack("ll", 0, 20_000)  # a send may wait this long for a card's queue
-MOST_MESSAGES = 1024  # in one sendmmsg
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_libc.sendmmsg.argtypes = [ctypes.c_int, ctypes.c_void_p, ctypes.c_uint, ctypes.c_int]
 
 
 def open_socket() -> socket.socket:
@@ -165,45 +161,3 @@ class Ring:
     def close(self) -> None:
         del self.memory, self._words
         self._map.close()
-
-
-class Gatherer:
-    """Sends frames that are each made of a head, a body and padding."""
-
-    def __init__(self, packets: socket.socket) -> None:
-        self._descriptor = packets.fileno()
-        self._address = ctypes.create_string_buffer(len(link_address(0)))
-        self._zeros = ctypes.create_string_buffer(4)
-        self._index = np.arange(MOST_MESSAGES, dtype=np.uintp)
-        self._vectors = np.zeros((MOST_MESSAGES, 3, 2), np.uintp)  # struct iovec
-        self._vectors[:, 2, 0] = ctypes.addressof(self._zeros)
-        fields = {"name": "P", "name_bytes": "I", "vectors": "P", "count": "P"}
-        fields |= {"control": "P", "control_bytes": "P", "flags": "i"}
-        header = np.dtype(list(fields.items()), align=True)
-        self._messages = np.zeros(
-            MOST_MESSAGES, np.dtype([("header", header), ("sent", "I")], align=True)
-        )
-        headers = self._messages["header"]
-        headers["name"], headers["name_bytes"] = ctypes.addressof(self._address), len(self._address)
-        headers["vectors"] = self._vectors.ctypes.data + self._index * self._vectors.strides[0]
-        headers["count"] = 3
-        self._first_message = self._messages.ctypes.data
-
-    def send(self, address: bytes, heads: Array, bodies: Array) -> int:
-        """Sends a frame for each row of both, padded to whole words. Gives the number refused."""
-        count = len(heads)
-        self._address.raw = address
-        vectors, index = self._vectors[:count], self._index[:count]
-        vectors[:, 0, 0] = index * heads.strides[0] + heads.ctypes.data
-        vectors[:, 1, 0] = index * bodies.strides[0] + bodies.ctypes.data
-        vectors[:, :, 1] = heads.shape[1], bodies.shape[1], -bodies.shape[1] % 4
-        done = refused = 0
-        while done < count:
-            message = self._first_message + done * self._messages.itemsize
-            sent = _libc.sendmmsg(self._descriptor, message, count - done, 0)
-            if sent < 0 and ctypes.get_errno() != errno.ENOBUFS:
-                return refused + count - done
-            # A queue or a filter that drops one frame may well take the next.
-            refused += sent < 0
-            done += max(sent, 1)
-        return refused

@@ -33,6 +33,8 @@ _LOAN = struct.Struct(f"<{VALUES_OFFSET}sI?HII")  # head, elements, LAST, folded
 _MESSAGE_BYTES = 1 << 16
 _INLINE_BYTES = 9000
 _CREDENTIALS = struct.Struct("iII")
+# Where each payload of an outbox is in the arena, so that its recipients share one copy.
+_Placed = dict[int, tuple[Array, int] | None]
 
 
 class _Peer:
@@ -111,6 +113,7 @@ class ShmLink(Link):
 
     def send(self, outbox: Outbox) -> None:
         batches: dict[str | None, list[Parcel]] = {}
+        placed: _Placed = {}
         for parcel, hop in outbox:
             batches.setdefault(hop.address, []).append(parcel)
         for address, parcels in batches.items():
@@ -122,7 +125,7 @@ class ShmLink(Link):
             for parcel in parcels:
                 if isinstance(parcel, Train) and _is_worth_lending(parcel.cargo):
                     loans.append(next(self._numbers) & 0xFFFF_FFFF)
-                    message += self._lend(peer, loans[-1], parcel)
+                    message += self._lend(peer, loans[-1], parcel, placed)
                 else:
                     frame = parcel.frame() if isinstance(parcel, Train) else parcel
                     message += _RECORD.pack(_FRAME, len(frame))
@@ -133,16 +136,14 @@ class ShmLink(Link):
             if message:
                 self._ring(peer, message, loans)
 
-    def _lend(self, peer: _Peer, number: int, train: Train) -> bytes:
-        cargo, values = train.cargo, train.cargo.payload
-        offset = self._arena.offset_of(values)
-        if offset is None:
-            copy = self._arena.allocate(len(values))
-            if copy is None:
-                self.drops["arena_full"] += cargo.frames
-                return b""
-            copy[...] = values
-            values, offset = copy, self._arena.offset_of(copy)
+    def _lend(self, peer: _Peer, number: int, train: Train, placed: _Placed) -> bytes:
+        cargo = train.cargo
+        if id(cargo.payload) not in placed:
+            placed[id(cargo.payload)] = self._arena.hold(cargo.payload)
+        if (place := placed[id(cargo.payload)]) is None:
+            self.drops["arena_full"] += cargo.frames
+            return b""
+        values, offset = place
         peer.lent[number] = values
         shape = cargo.count, cargo.last, cargo.folded_bits
         return _RECORD.pack(_TRAIN, number) + _LOAN.pack(train.head(), *shape, offset, len(values))

@@ -1,4 +1,4 @@
-"""Ethernet frames in VXLAN (RFC 7348). On Linux, one system call moves up to 64 kB of them."""
+"""Ethernet frames in VXLAN (RFC 7348). On Linux, up to 64 kB of them cross the kernel as one."""
 
 import select
 import socket
@@ -10,22 +10,21 @@ from functools import lru_cache
 import numpy as np
 
 from prism.errors import LinkError
-from prism.exact import Array
 from prism.links import Link
+from prism.links.gather import Gatherer
 from prism.protocol.machine import Hop, Outbox
 from prism.wire.batch import find_trains
 from prism.wire.codes import ETHERNET_HEADER_BYTES, ETHERTYPE, MTUS
-from prism.wire.train import Train
+from prism.wire.train import Train, frames_of
 
 VXLAN = struct.pack(">II", 0x0800_0000, ETHERTYPE << 8)  # the network identifier is our EtherType
 _IP_AND_UDP_BYTES = 28
 _LARGEST_DATAGRAM = 0xFFFF - _IP_AND_UDP_BYTES
-_MOST_SEGMENTS = 64
 _SOCKET_BYTES = 32 << 20
 _BATCH_BYTES = 4 << 20
 _BURST_GAP = 100e-6
 _LINUX = sys.platform == "linux"
-_IP_MTU, _UDP_SEGMENT, _UDP_GRO = 14, 103, 104  # Linux's; the socket module lacks them
+_IP_MTU, _UDP_GRO = 14, 104  # Linux's; the socket module lacks them
 _GRO_SPACE = socket.CMSG_SPACE(4)
 
 
@@ -38,6 +37,11 @@ def _socket_address(address: str) -> tuple[str, int]:
 @lru_cache(4096)
 def _hop(host: str, port: int) -> Hop:
     return Hop(0, f"{host}:{port}")
+
+
+def _kernel_address(host: str, port: int) -> bytes:
+    family = socket.AF_INET.to_bytes(2, sys.byteorder)
+    return family + port.to_bytes(2) + socket.inet_aton(host) + bytes(8)
 
 
 def _route(host: str) -> tuple[str, int]:
@@ -72,13 +76,12 @@ class UdpLink(Link):
         # On loopback, datagrams stay whole and that is little; from a card it can be half.
         reported = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
         self.buffer_bytes = reported * 7 // 8 if path_mtu > _LARGEST_DATAGRAM else reported // 2
-        self._can_segment = False
+        self._gatherer = None
         if _LINUX:
             with suppress(OSError):
                 self._socket.setsockopt(socket.IPPROTO_UDP, _UDP_GRO, 1)
-                self._can_segment = True
+                self._gatherer = Gatherer(self._socket, VXLAN, _LARGEST_DATAGRAM)
         self._received = np.empty(_BATCH_BYTES + (1 << 16), np.uint8)
-        self._rows = np.empty(_BATCH_BYTES, np.uint8)
 
     def fileno(self) -> int:
         return self._socket.fileno()
@@ -129,50 +132,20 @@ class UdpLink(Link):
             return False
 
     def send(self, outbox: Outbox) -> None:
-        laid_out = None  # the values now in `_rows`, which the next recipient may get too
         for parcel, hop in outbox:
             if hop.address is None:
                 self.drops["no_address"] += 1
                 continue
             try:
                 peer = _socket_address(hop.address)
-                if not isinstance(parcel, Train):
-                    self._socket.sendto(VXLAN + parcel, peer)
-                    continue
-                laid_out = self._send_train(parcel, peer, laid_out)
+                if self._gatherer and isinstance(parcel, Train) and parcel.cargo.frames > 1:
+                    if refused := self._gatherer.send(parcel, _kernel_address(*peer)):
+                        self.drops["send_failed"] += refused
+                else:
+                    for frame in frames_of(parcel):
+                        self._socket.sendto(VXLAN + frame, peer)
             except (OSError, ValueError, OverflowError):
                 self.drops["send_failed"] += 1
-                laid_out = None
-
-    def _send_train(self, train: Train, peer: tuple[str, int], laid_out: object) -> object:
-        cargo, frames = train.cargo, train.cargo.frames
-        # The final frame differs from the others if it is short or has LAST.
-        alike = frames - (cargo.last or cargo.count % cargo.per_frame != 0 or frames == 1)
-        if alike:
-            stride = len(VXLAN) + train.stride
-            most = len(self._rows) // stride
-            for start in range(0, alike, most):
-                part = train.cut(start, min(alike, start + most))
-                rows = self._rows[: part.cargo.frames * stride].reshape(-1, stride)
-                part.write_heads(rows[:, len(VXLAN) :])
-                values = (part.cargo.payload.ctypes.data, len(part.cargo.payload), stride)
-                if values != laid_out:
-                    rows[:, : len(VXLAN)] = np.frombuffer(VXLAN, np.uint8)
-                    part.write_values(rows[:, len(VXLAN) :])
-                    laid_out = values
-                self._send_rows(rows, peer)
-        if alike < frames:
-            self._socket.sendto(VXLAN + train.cut(alike, frames).frame(), peer)
-        return laid_out
-
-    def _send_rows(self, rows: Array, peer: tuple[str, int]) -> None:
-        stride, memory = rows.shape[1], rows.reshape(-1).data
-        step = min(_MOST_SEGMENTS, _LARGEST_DATAGRAM // stride) * stride
-        option = [(socket.IPPROTO_UDP, _UDP_SEGMENT, struct.pack("H", stride))]
-        if not self._can_segment:
-            step, option = stride, []
-        for start in range(0, len(memory), step):
-            self._socket.sendmsg([memory[start : start + step]], option, 0, peer)
 
 
 def create(listen: str | None, toward: str) -> UdpLink:

@@ -161,19 +161,13 @@ class Train(NamedTuple):
         return full * _frame_bytes(cargo.per_frame * size) + (rest and _frame_bytes(rest * size))
 
     def write_heads(self, rows: Array) -> None:
-        """Writes the first `len(rows)` frames up to their values. The final frame is not one."""
-        rows[:, :VALUES_OFFSET] = np.frombuffer(self.head(), np.uint8)
+        """Writes every frame up to its values, into rows of `VALUES_OFFSET` bytes."""
+        rows[...] = np.frombuffer(self.head(), np.uint8)
         headers = rows[:, : STREAM.size].view(STREAM_DTYPE)[:, 0]
         index = np.arange(len(rows))
         headers["packet_id"] = index + self.packet_id
         headers["first_element"] = index * self.cargo.per_frame + self.cargo.first
-
-    def write_values(self, rows: Array) -> None:
-        """Writes the rest of those frames, into rows of `stride` bytes."""
-        cargo = self.cargo
-        size = cargo.value_bytes * cargo.per_frame
-        rows[:, VALUES_OFFSET:][:, :size] = cargo.cut(0, len(rows)).wire_payload().reshape(-1, size)
-        rows[:, VALUES_OFFSET + size :] = 0
+        rows[-1] = np.frombuffer(self.cut(len(rows) - 1, len(rows)).head(), np.uint8)
 
     def __repr__(self) -> str:
         return f"<train of {self.cargo.frames} frames from element {self.cargo.first}>"
@@ -196,10 +190,14 @@ def frames_of(parcel: Parcel) -> Iterator[bytes]:
     if not isinstance(parcel, Train):
         yield parcel
         return
-    full = parcel.cargo.frames - 1
-    if full:
-        rows = np.empty((full, parcel.stride), np.uint8)
-        parcel.write_heads(rows)
-        parcel.write_values(rows)
-        yield from rows.view(f"V{parcel.stride}").reshape(-1).tolist()
-    yield parcel.cut(full, full + 1).frame()
+    cargo, stride = parcel.cargo, parcel.stride
+    if cargo.frames == 1:
+        yield parcel.frame()
+        return
+    values, size = cargo.wire_payload(), cargo.per_frame * cargo.value_bytes
+    rows, whole = np.zeros((cargo.frames, stride), np.uint8), (cargo.frames - 1) * size
+    parcel.write_heads(rows[:, :VALUES_OFFSET])
+    rows[:-1, VALUES_OFFSET:][:, :size] = values[:whole].reshape(-1, size)
+    rows[-1, VALUES_OFFSET:][: len(values) - whole] = values[whole:]
+    yield from rows[:-1].view(f"V{stride}").reshape(-1).tolist()
+    yield rows[-1, : _frame_bytes(len(values) - whole)].tobytes()
