@@ -17,6 +17,5 @@ RUN pip install --no-deps .
 COPY services/healthcheck.py services/workload.py /opt/prism/
 WORKDIR /
 
-# Without the last two, glibc gives each batch's arrays back to the kernel and faults them in again.
-ENV OPENBLAS_NUM_THREADS=1 MALLOC_TRIM_THRESHOLD_=67108864 MALLOC_MMAP_THRESHOLD_=33554432
+ENV OPENBLAS_NUM_THREADS=1
 CMD ["prism", "--help"]

@@ -1,10 +1,12 @@
 """The work of `prism run`: a reduction of files, or the demonstration."""
 
 import math
+import os
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -68,9 +70,16 @@ def reduce_files(spec: ClusterSpec, paths: list[Path], cast: Format | None, job:
             seconds, counters = time.monotonic() - started, cluster.counters()
         if scratch and job.output:
             save(scratch, job.output, results)
-    for name, result in results.items():
-        print(f"{printable(name)}: {result.dtype.name} {result.shape}, sha256 {digest(result)}")
-    _summarize(spec, counters, seconds)
+    with redirect_stdout(sys.stderr if _is_standard_output(job.pcap) else sys.stdout):
+        for name, result in results.items():
+            print(f"{printable(name)}: {result.dtype.name} {result.shape}, sha256 {digest(result)}")
+        _summarize(spec, counters, seconds)
+
+
+def _is_standard_output(path: Path | None) -> bool:
+    with suppress(OSError):
+        return path is not None and os.path.samestat(path.stat(), os.fstat(1))
+    return False
 
 
 def _reduce(

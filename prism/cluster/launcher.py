@@ -1,20 +1,19 @@
 """Starts a cluster's manager and switches as processes on this host, and stops them."""
 
 import fcntl
-import http.client
-import json
 import os
 import pickle
 import subprocess
 import sys
 import time
 import weakref
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import prism
 from prism.cluster.access import open_listener, own_address
+from prism.cluster.channel import fetch
 from prism.cluster.child import Job
 from prism.cluster.spec import ClusterSpec
 from prism.errors import InputError, LinkError, MemberLostError
@@ -24,12 +23,7 @@ _START_TIMEOUT = 60.0
 _SETTLE_TIMEOUT = 2.0
 # Children run this very copy of the package, wherever the launcher found it.
 _PROGRAM = "import sys; sys.path.append(sys.argv[1]); from prism.cluster.child import main; main()"
-_ENVIRONMENT = {
-    "OPENBLAS_NUM_THREADS": "1",
-    # Otherwise glibc gives each batch's arrays back to the kernel, and faults them in again.
-    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-}
+_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}
 _launchers: "weakref.WeakSet[Launcher]" = weakref.WeakSet()
 
 
@@ -83,10 +77,10 @@ class Launcher:
         while time.monotonic() < deadline:
             self.check()
             with suppress(LinkError):
-                if self.get("/health", timeout=1)["ready"]:
+                if fetch(self.address, "/health", 1)["ready"]:
                     return
             time.sleep(0.005)
-        missing = ", ".join(self.get("/health")["missing"])
+        missing = ", ".join(fetch(self.address, "/health")["missing"])
         raise LinkError(f"these switches did not answer the manager's frames in time: {missing}")
 
     def check(self) -> None:
@@ -97,20 +91,11 @@ class Launcher:
                 subject = "the manager" if name == "manager" else f"switch {name}"
                 raise MemberLostError(f"{subject} stopped: {cause}")
 
-    def get(self, path: str, timeout: float = 5.0) -> Any:
-        address = self.address
-        try:
-            with closing(http.client.HTTPConnection(*address[:2], timeout=timeout)) as connection:
-                connection.request("GET", path, headers=address.headers)
-                return json.load(connection.getresponse())
-        except (OSError, http.client.HTTPException):
-            raise LinkError(f"the manager at {address} does not answer") from None
-
     def settle(self) -> None:
         """Gives the manager time to release the last operation, so that a capture is whole."""
         deadline = time.monotonic() + _SETTLE_TIMEOUT
         with suppress(LinkError):
-            while time.monotonic() < deadline and self.get("/health", 0.5)["installed"]:
+            while time.monotonic() < deadline and fetch(self.address, "/health", 0.5)["installed"]:
                 time.sleep(0.002)
 
     def stop(self) -> None:

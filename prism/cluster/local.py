@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import Any, Self, Unpack, cast
 
 from prism.cluster.calls import Options, one_for_each_rank
+from prism.cluster.channel import fetch
 from prism.cluster.communicator import Communicator, connect, run_together
 from prism.cluster.launcher import Launcher
 from prism.cluster.simulation import Simulation
@@ -118,7 +119,9 @@ class Cluster:
     def counters(self) -> dict[str, Any]:
         """Each switch's counts, drops, injected faults, back-end figures and traffic."""
         running = self._require_running()
-        return running.report() if isinstance(running, Simulation) else running.get("/counters")
+        if isinstance(running, Simulation):
+            return running.report()
+        return dict(fetch(running.address, "/counters"))
 
     def allreduce(
         self,

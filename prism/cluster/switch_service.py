@@ -14,6 +14,7 @@ from typing import Any
 from prism.cluster.access import is_loopback
 from prism.cluster.channel import Address, Channel, open_channel, token_from_environment
 from prism.cluster.descriptors import prepare_for_many_members
+from prism.cluster.heap import keep_freed_memory
 from prism.cluster.member import Member
 from prism.cluster.pump import Pump
 from prism.cluster.recording import Recording
@@ -76,6 +77,7 @@ class SwitchService:
     async def serve(self) -> None:
         """Runs until it is cancelled."""
         prepare_for_many_members()
+        keep_freed_memory()
         pump = Pump(self._member)
         try:
             if self._manager:

@@ -39,6 +39,14 @@ def test_a_capture_can_go_to_a_pipe(folder):
     prism("verify", "run.pcap", cwd=folder)
 
 
+def test_a_capture_on_standard_output_is_not_mixed_with_the_summary(folder):
+    command = [*RUN, "--pcap", "/dev/stdout"]
+    done = subprocess.run(command, cwd=folder, env=ENVIRONMENT, capture_output=True, check=True)
+    (folder / "run.pcap").write_bytes(done.stdout)
+    prism("verify", "run.pcap", cwd=folder)
+    assert b"sha256" in done.stderr
+
+
 def test_standard_input_may_be_closed(folder):
     subprocess.run(["sh", "-c", '"$@" <&-', "sh", *RUN[:-2]], cwd=folder, check=True)
 
