@@ -210,7 +210,9 @@ def concatenate(pieces: Sequence[Values]) -> Values:
         with DefaultEnvironment():
             return np.concatenate(arrays, dtype=dtypes.pop() if len(dtypes) == 1 else np.float32)
     if Kulisch not in map(type, pieces):
-        return _join_rows([p.rows if isinstance(p, Addends) else p[None] for p in pieces])
+        return _join_rows(
+            [p.rows if isinstance(p, Addends) else np.asarray(p)[None] for p in pieces]
+        )
     parts = [p if isinstance(p, Kulisch) else Kulisch.total([p]) for p in pieces]
     joined = _spanning(parts, np.concatenate([part.special for part in parts]))
     start = 0

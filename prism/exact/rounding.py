@@ -15,6 +15,7 @@ _FP32, _BF16, _INT8 = DTYPES[Format.FP32], DTYPES[Format.BF16], DTYPES[Format.IN
 _BELOW_FP32 = (1 << 29) - 1  # the float64 significand bits that float32 lacks
 CANONICAL_NAN = {DTYPES[Format.FP16]: 0x7E00, _BF16: 0x7FC0, _FP32: 0x7FC0_0000}
 _ONE, _HALF, _BELOW_TIE = (np.array(number, np.uint32) for number in (1, 16, 0x7FFF))
+_HOLDER = {format: np.uint8(1 << bit) for bit, format in enumerate(NATIVE_FORMATS)}
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
@@ -64,13 +65,18 @@ def _to_odd_float32(values: Array) -> Array:
 
 def holders(values: Array) -> Array:
     """For each value, bit i is set if `NATIVE_FORMATS[i]` holds it exactly."""
-    masks = np.zeros(len(values), np.uint8)
-    for bit, format in enumerate(NATIVE_FORMATS):
-        back = values.astype(DTYPES[format]).astype(np.float64)
-        holds = back.view(np.int64) == values.view(np.int64)
-        if format != Format.INT8:
-            holds |= np.isnan(values)
-        masks |= holds.view(np.uint8) << bit
+    singles = values.astype(np.float32)
+    bits, sizes = singles.view(np.uint32), np.abs(singles)
+    # Tests of the bits, since NumPy casts to 16-bit floats one element at a time.
+    units = sizes * np.float32(2**24)
+    is_half = (bits & 0x1FFF == 0) & (np.rint(units) == units) & ((sizes < 2**16) | np.isinf(sizes))
+    is_byte = singles.astype(np.int8).astype(np.float32).view(np.uint32) == bits
+    masks = np.full(len(values), _HOLDER[Format.FP32], np.uint8)
+    masks += is_byte * _HOLDER[Format.INT8]
+    masks += is_half * _HOLDER[Format.FP16]
+    masks += (bits & 0xFFFF == 0) * _HOLDER[Format.BF16]
+    masks *= singles == values
+    masks[np.isnan(singles)] = sum(_HOLDER.values()) - _HOLDER[Format.INT8]
     return masks
 
 

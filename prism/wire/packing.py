@@ -12,13 +12,9 @@ from prism.exact.formats import DTYPES, UNIT_EXPONENT, Array, Format, value_byte
 from prism.exact.kulisch import finite_peak
 from prism.exact.rounding import holders, narrowest, round_into
 from prism.wire.codes import MOST_GROUPS
+from prism.wire.groups import TILE, WORTH_MIXING, choose_groups, hardware_groups, plain_formats
 from prism.wire.layout import GROUP
 from prism.wire.train import MIXED, Cargo, body_room, values_per_frame
-
-_AUTO_TILE = 8952  # whole frames of any native format at MTU 9000
-_AUTO_CELL = 32  # neighbours within a cell share a native format
-_WORTH_MIXING = 0.9  # mixed groups are slower at both ends, so they must save this much
-_NARROWEST = np.array([narrowest(mask) for mask in range(16)], np.uint8)
 
 
 def new_bytes(size: int) -> Array:
@@ -43,8 +39,8 @@ class Packer:
         self._hardware_tile = hardware_tile
         self._policy, self._length, self._mtu, self._bits = policy, length, mtu, kulisch_bits
         self._allocate, self._native_bytes = allocate, native_bytes
-        self.tile = _AUTO_TILE if policy == Format.AUTO else self._per_frame(policy)
-        self.seam = _AUTO_TILE if policy == Format.AUTO else 1
+        self.tile = TILE if policy == Format.AUTO else self._per_frame(policy)
+        self.seam = TILE if policy == Format.AUTO else 1
 
     def pack(self, total: Sum, first: int) -> list[Cargo]:
         return self.pack_parts([total], first, total.lanes)
@@ -53,11 +49,9 @@ class Packer:
         """Consecutive sums, `lanes` in all. Under AUTO each must start at a multiple of `seam`."""
         if self._policy != Format.AUTO:
             return [self._uniform(parts, first, lanes, self._policy)]
-        cargo = []
+        cargo: list[Cargo] = []
         for total in parts:
-            for start in range(0, total.lanes, self.tile):
-                tile = Sum([term[start : start + self.tile] for term in total.terms])
-                cargo += self._auto(tile, first + start)
+            cargo += self._auto(total, first)
             first += total.lanes
         return cargo
 
@@ -108,12 +102,30 @@ class Packer:
             addends[some, row] = more
         return payload
 
-    def _auto(self, total: Sum, first: int) -> list[Cargo]:
+    def _auto(self, total: Sum, first: int) -> Iterator[Cargo]:
         floats = total.to_odd_floats()
         with DefaultEnvironment():
             masks = holders(floats)
+        starts = range(0, total.lanes, self.tile)
+        formats = [0] * len(starts) if self._hardware_tile else plain_formats(masks)
+        start = 0
+        for format, tiles in groupby(formats):
+            end = min(total.lanes, start + self.tile * len(list(tiles)))
+            # Joining tiles must not move the edges of their frames.
+            step = end if format and self.tile % self._per_frame(format) == 0 else self.tile
+            for low in range(start, end, step):
+                lanes = slice(low, min(end, low + step))
+                if format:
+                    values = floats[lanes]
+                    yield self._uniform([Sum([values])], first + low, len(values), format)
+                else:
+                    tile = Sum([term[lanes] for term in total.terms])
+                    yield from self._mixed(tile, floats[lanes], masks[lanes], first + low)
+            start = end
+
+    def _mixed(self, total: Sum, floats: Array, masks: Array, first: int) -> list[Cargo]:
         tile = self._hardware_tile
-        formats, counts = _hardware_groups(masks, tile) if tile else _choose_groups(masks)
+        formats, counts = hardware_groups(masks, tile) if tile else choose_groups(masks)
         sizes = {format: value_bytes(format, self._bits) for format in set(formats)}
         mixed_bytes = sum(
             GROUP.size + (count * sizes[format] + 3 & ~3)
@@ -121,7 +133,7 @@ class Packer:
         )
         common = narrowest(int(np.bitwise_and.reduce(masks)))
         uniform_bytes = GROUP.size + total.lanes * value_bytes(common, self._bits)
-        if len(formats) == 1 or (not tile and mixed_bytes > _WORTH_MIXING * uniform_bytes):
+        if len(formats) == 1 or (not tile and mixed_bytes > WORTH_MIXING * uniform_bytes):
             return [self._uniform([total], first, total.lanes, formats[0] if tile else common)]
         lane_formats = np.repeat(formats, counts)
         encoded = {}
@@ -168,37 +180,3 @@ class Packer:
                 elements += count
                 left -= count
         yield elements, len(groups), b"".join(groups)
-
-
-def _choose_groups(masks: Array) -> tuple[list[int], list[int]]:
-    """Formats and lengths. A Kulisch element costs more than two descriptors, so only values
-    that need it get it; native neighbours take the narrowest format that holds them all."""
-    boundary = np.diff(masks == 0, prepend=True)
-    boundary[::_AUTO_CELL] = True
-    starts = np.flatnonzero(boundary)
-    formats = _NARROWEST[np.bitwise_and.reduceat(masks, starts)]
-    changes = np.flatnonzero(np.diff(formats, prepend=0))
-    return formats[changes].tolist(), np.diff(starts[changes], append=len(masks)).tolist()
-
-
-def _hardware_groups(masks: Array, tile: int) -> tuple[list[int], list[int]]:
-    """Each value takes the narrowest format, unless its tile is smaller as one FP32 group.
-    Only whole tiles of one format are joined."""
-    formats: list[int] = []
-    counts: list[int] = []
-    joinable = None
-    for start in range(0, len(masks), tile):
-        lanes = _NARROWEST[masks[start : start + tile]].tolist()
-        groups = [(format, len(list(run))) for format, run in groupby(lanes)]
-        if Format.KULISCH not in lanes:
-            size = sum(GROUP.size + (count * DTYPES[f].itemsize + 3 & ~3) for f, count in groups)
-            if size > GROUP.size + 4 * len(lanes):
-                groups = [(Format.FP32, len(lanes))]
-        whole = groups[0][0] if len(groups) == 1 else None
-        if whole is not None and whole == joinable:
-            counts[-1] += len(lanes)
-        else:
-            formats += [format for format, _ in groups]
-            counts += [count for _, count in groups]
-        joinable = whole
-    return formats, counts

@@ -8,6 +8,7 @@ import pytest
 
 from prism.errors import InputError, NotRepresentableError
 from prism.exact import Kulisch, Sum, accumulator, environment, exact_sum, to_fractions
+from prism.exact.rounding import holders
 from tests.oracle import (
     TYPES,
     assert_same_bits,
@@ -185,3 +186,15 @@ def test_any_layout_gives_the_same_result():
 def test_bad_arguments_are_named(arrays, options, message):
     with pytest.raises(InputError, match=message):
         exact_sum(arrays, **options)
+
+
+def test_the_formats_that_hold_a_value_are_those_that_give_it_back():
+    with np.errstate(all="ignore"):
+        singles = (np.arange(1 << 20, dtype=np.uint32) << 12).view(np.float32).astype(np.float64)
+        values = np.concatenate([singles, singles[::97] * (1 + 2**-40), singles[::97] * 4])
+        masks = holders(values)
+        for bit, dtype in enumerate(TYPES.values()):
+            back = values.astype(dtype).astype(np.float64)
+            holds = (back == values) & (np.signbit(back) == np.signbit(values))
+            holds |= np.isnan(back) & np.isnan(values)
+            assert np.array_equal(masks >> bit & 1, holds), dtype

@@ -114,6 +114,24 @@ def test_auto_is_lossless(name, mtu, kind):
     assert [cargo.last for cargo in cargoes] == [False] * (len(cargoes) - 1) + [True]
 
 
+@pytest.mark.parametrize("mtu", [1500, 9000])
+def test_auto_frames_depend_on_the_values_and_not_on_the_steps(mtu):
+    rng = np.random.default_rng(mtu)
+    packer = Packer(Format.AUTO, 60_000, mtu, 281)
+    scales = np.repeat([1, 1, 9, 9, 2**-30, 1, 1], packer.tile)[:60_000]
+    values = (rng.integers(-100, 100, 60_000) * scales).astype(np.float32)
+    values[45_000] = 0.1
+
+    def frames(step):
+        parts = [packer.pack(Sum([values[i : i + step]]), i) for i in range(0, 60_000, step)]
+        cargoes, _ = through_frames([cargo for part in parts for cargo in part], mtu, 281)
+        return [(each.first, each.format, each.payload.tobytes()) for each in cargoes]
+
+    assert frames(60_000) == frames(packer.tile) == frames(3 * packer.tile)
+    formats = {format for _, format, _ in frames(60_000)}
+    assert formats == {Format.INT8, Format.FP16, Format.BF16, MIXED}
+
+
 def test_frame_capacities_match_the_specification():
     columns = [(Format.INT8, 8), (Format.FP16, 8), (Format.FP32, 8)]
     columns += [(Format.KULISCH, bits) for bits in (280, 320, 4096)]
