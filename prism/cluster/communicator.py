@@ -248,14 +248,16 @@ def run_together(
         for communicator, call in zip(communicators, calls, strict=True):
             communicator._begin(call)
         while not all(call.ended for call in calls):
-            members = [communicator._member for communicator in communicators]
-            poll = select.poll()
-            for member in members:
-                for source in (member.link, member.channel):
-                    if source:
-                        poll.register(source.fileno(), select.POLLIN)
-            wait = min(member.deadline for member in members) - time.monotonic()
-            poll.poll(math.ceil(min(_LONGEST_WAIT, max(0, wait)) * 1000))
+            poll, owners = select.poll(), {}
             for communicator in communicators:
-                communicator._serve(0)
+                for source in (communicator._member.link, communicator._member.channel):
+                    if source:
+                        owners[descriptor := source.fileno()] = communicator
+                        poll.register(descriptor, select.POLLIN)
+            wait = min([each._member.deadline for each in communicators]) - time.monotonic()
+            events = poll.poll(math.ceil(min(_LONGEST_WAIT, max(0, wait)) * 1000))
+            ready, now = {owners[descriptor] for descriptor, _ in events}, time.monotonic()
+            for each in communicators:
+                if each in ready or each._new_channel or now >= each._member.deadline:
+                    each._serve(0)
             on_turn()

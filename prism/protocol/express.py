@@ -28,7 +28,7 @@ class Timetable:
             self.results.append(Prediction(down, context.record.output_policy, window))
         self.round_trips = [shared.round_trip(child.peer_mac) for child in context.children]
         self.by_data = {each.values_outline: index for index, each in enumerate(self.data)}
-        self.by_answer = {each.answer_outline: index for index, each in enumerate(self.results)}
+        self.by_answer = {outline(each.answer(ANY_KEY)): i for i, each in enumerate(self.results)}
 
     @staticmethod
     def of(blueprint: Blueprint, shared: Shared) -> "Timetable | None":

@@ -1,6 +1,7 @@
 """Guesses a group's next calls from its earlier ones, so that their keys are ready in advance."""
 
 from collections import deque
+from weakref import WeakSet
 
 from prism.protocol.planner import Plan
 
@@ -13,6 +14,7 @@ class Forecast:
     def __init__(self) -> None:
         self.depth = _FIRST_DEPTH  # how many calls ahead to guess; it grows while guesses hold
         self._past: deque[tuple[int, Plan]] = deque(maxlen=_REMEMBERED)
+        self._known: WeakSet[Plan] = WeakSet()  # a new plan needs no search
         self._period = 0
 
     def guess(self) -> Plan | None:
@@ -22,7 +24,9 @@ class Forecast:
         foreseen = plan is self.guess()
         self._past.append((call, plan))
         if not foreseen:
-            self.depth, self._period = _FIRST_DEPTH, self._best_period()
+            is_known = plan in self._known
+            self.depth, self._period = _FIRST_DEPTH, self._best_period() if is_known else 0
+            self._known.add(plan)
 
     def confirm(self, calls: int) -> None:
         self.depth = min(self.depth + calls, _GREATEST_DEPTH)

@@ -6,6 +6,8 @@ never judged here: whatever differs goes to a `Receiver` or a `Sender`, which ar
 and brought to the state that they would have had.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from prism.exact.formats import DTYPES, Array
@@ -36,40 +38,41 @@ class Prediction:
     """One brief stream, under any key."""
 
     def __init__(self, route: Route, format: int, window: Window) -> None:
-        self._route, self._dtype, self._length = route, DTYPES[format], window.length
+        self._route, self._dtype, self._window = route, DTYPES[format], window
         self._size = window.length * self._dtype.itemsize
-        per_frame = values_per_frame(format, window.mtu, 0)
+        self._shape = values_per_frame(format, window.mtu, 0), True, format
         blank = np.ndarray(self._size, np.uint8, b"\0", strides=(0,))  # only its length counts
-        train = Train(route, 0, Cargo(0, window.length, per_frame, True, format, blank))
-        self.frames = train.cargo.frames
-        self._shape = per_frame, True, format
-        self._head = train.head()
-        self._frame_bytes = train.stride if self.frames == 1 else None
-        self._padding = bytes(-self._size % 4)
+        cargo = Cargo(0, window.length, *self._shape, blank)
+        self.frames, self._padding = cargo.frames, bytes(-self._size % 4)
+        self._head = Train(route, 0, cargo).head()
+        self.values_outline = outline(self._head)
+
+    @cached_property
+    def _answer(self) -> bytes:
+        window, status = self._window, ProgressStatus.ACCEPTED
         credit = window.credit(window.frames)
-        self._answer = progress_frame(
-            route, self.frames - 1, window.length, credit, ProgressStatus.ACCEPTED, True
-        )
-        self.values_outline, self.answer_outline = outline(train), outline(self._answer)
+        return progress_frame(self._route, self.frames - 1, window.length, credit, status, True)
 
     def parcel(self, key: bytes, values: Array) -> Parcel:
         """What carries the whole vector."""
-        if self._frame_bytes:
+        if self.frames == 1:
             head = self._head
             parts = head[:_KEY_START], key, head[_KEY_END:], values.tobytes(), self._padding
             return b"".join(parts)
         route = Route(*self._route[:3], key, *self._route[4:])
-        return Train(route, 0, Cargo(0, self._length, *self._shape, values.view(np.uint8)))
+        return Train(route, 0, Cargo(0, self._window.length, *self._shape, values.view(np.uint8)))
 
     def answer(self, key: bytes) -> bytes:
         return self._answer[:_KEY_START] + key + self._answer[_KEY_END:]
 
     def values(self, parcel: Parcel) -> Array | None:
         """The whole vector, if a parcel that has the right outline holds it."""
+        length, padding = self._window.length, self._padding
         if isinstance(parcel, bytes):
-            if len(parcel) == self._frame_bytes and parcel.endswith(self._padding):
-                return np.frombuffer(parcel, self._dtype, self._length, VALUES_OFFSET)
+            is_whole = self.frames == 1 and len(parcel) == VALUES_OFFSET + self._size + len(padding)
+            if is_whole and parcel.endswith(padding):
+                return np.frombuffer(parcel, self._dtype, length, VALUES_OFFSET)
             return None
         cargo = parcel.cargo
-        is_whole = cargo.last and cargo.count == self._length and len(cargo.payload) == self._size
+        is_whole = cargo.last and cargo.count == length and len(cargo.payload) == self._size
         return cargo.payload.view(self._dtype) if is_whole else None

@@ -1,6 +1,7 @@
 """The code points and constants of PRISM v2.0. Formats and accumulators are in `prism.exact`."""
 
 from enum import IntEnum
+from functools import lru_cache
 
 from prism.errors import InputError
 from prism.exact.formats import Format
@@ -119,8 +120,9 @@ NODE_MAC = "02:50:52:49:53:00"
 MANAGER_MAC = "02:50:52:49:53:ff"
 
 
-def formats_in(mask: int) -> list[Format]:
-    return [Format[bit.name] for bit in FormatBit if mask & bit]
+@lru_cache(256)
+def formats_in(mask: int) -> tuple[Format, ...]:
+    return tuple(Format[bit.name] for bit in FormatBit if mask & bit)
 
 
 def mac_bytes(text: str) -> bytes:
