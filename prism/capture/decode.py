@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prism.capture.convoy import Convoy
 from prism.capture.names import (
     CODE_NAMES,
     KEY_PLACE,
@@ -28,6 +27,7 @@ from prism.capture.sorter import is_foreign, read_whole_control
 from prism.errors import FrameError
 from prism.exact.formats import BASE_BITS, KULISCH_BITS, Format
 from prism.wire.codes import MTUS, Command, Opcode
+from prism.wire.convoy import Convoy
 from prism.wire.frames import LARGEST_MTU, ControlFrame, ProgressFrame, decode
 from prism.wire.layout import KEY
 from prism.wire.train import Train

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from prism.capture.convoy import CONVOY_BYTES, Convoy
 from prism.capture.findings import Finding, Findings
 from prism.capture.names import bits_texts, groups_of, keyless
 from prism.capture.operations import MARK_COLUMNS, Row, Stream
@@ -23,6 +22,7 @@ from prism.exact.kulisch import Kulisch, Values
 from prism.exact.rounding import CANONICAL_NAN, bits_of
 from prism.protocol.bindings import check_range
 from prism.wire.codes import ANY_FORMAT, Opcode
+from prism.wire.convoy import CONVOY_BYTES, Convoy
 from prism.wire.frames import LARGEST_MTU, check_mtu, join_train, read_train, read_values
 from prism.wire.layout import GROUP, STREAM
 from prism.wire.train import MIXED, VALUES_OFFSET, Cargo, Train, frames_of

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prism.capture.convoy import CONVOY_BYTES, stream_headers
 from prism.capture.reader import Batch
 from prism.capture.sequences import progress_headers
 from prism.capture.spool import Spool, Table
 from prism.wire.codes import Command
 from prism.wire.context import read_context
+from prism.wire.convoy import CONVOY_BYTES, stream_headers
 from prism.wire.frames import (
     ControlFrame,
 )

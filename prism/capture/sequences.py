@@ -5,11 +5,11 @@ from itertools import chain
 
 import numpy as np
 
-from prism.capture.convoy import carry_values, stream_headers
 from prism.capture.reader import Batch
 from prism.exact.formats import Array
 from prism.wire.batch import find_trains, rows_at
 from prism.wire.codes import Opcode
+from prism.wire.convoy import carry_values, stream_headers
 from prism.wire.layout import PROGRESS, PROGRESS_DTYPE, STREAM
 from prism.wire.train import Train
 

@@ -8,6 +8,8 @@ from prism.protocol.machine import Machine, Outbox
 from prism.protocol.switch import Switch
 from prism.wire.train import macs_of
 
+_WORTH_READING_AHEAD = 10
+
 
 def step(
     machine: Machine, tap: Tap | None, arrivals: Outbox, send: Callable[[Outbox], None], now: float
@@ -21,6 +23,8 @@ def step(
             passed = delayed + passed
         arrivals[:] = passed
         del passed
+    if len(arrivals) >= _WORTH_READING_AHEAD:
+        machine.read_ahead(arrivals)
     # One at a time, so that each parcel's memory can go back to its owner with this turn's answer.
     arrivals.reverse()
     while arrivals:

@@ -1,14 +1,14 @@
 """Exact sums of users' arrays: checking what comes in, and shaping what goes out."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from prism.errors import InputError
-from prism.exact.accumulator import Sum, arrival_sum
+from prism.exact.accumulator import BLOCK_LANES, Sum, arrival_sum
 from prism.exact.environment import DefaultEnvironment
 from prism.exact.formats import (
     DTYPES,
@@ -24,7 +24,7 @@ from prism.exact.formats import (
     result_format,
     type_name,
 )
-from prism.exact.kulisch import State
+from prism.exact.kulisch import Kulisch, State, Values
 from prism.exact.rounding import holders, narrowest
 
 
@@ -90,12 +90,34 @@ def flat_terms(arrays: Iterable[Any]) -> tuple[list[Array], tuple[int, ...]]:
 def to_array(total: Sum, format: int, kulisch_bits: int, shape: Sequence[int]) -> Array:
     """A sum in the form that users get for a result format."""
     if format == Format.AUTO:
-        with DefaultEnvironment():
-            format = narrowest(int(np.bitwise_and.reduce(holders(total.to_odd_floats()))))
-    if format == Format.KULISCH:
+        native = _narrowed(lambda block: [term[block] for term in total.terms], total.lanes)
+        if native is not None:
+            return native.reshape(shape)
+    if format not in DTYPES:
         elements = total.to_elements(kulisch_bits)
         return elements.reshape(*shape, elements.shape[1])
     return total.round(np.empty(total.lanes, DTYPES[format])).reshape(shape)
+
+
+def narrowed_elements(elements: Array, kulisch_bits: int) -> Array:
+    """Kulisch elements in the narrowest native type that holds them all, or else as they are."""
+    native = _narrowed(
+        lambda at: [Kulisch.from_elements(elements[at], kulisch_bits)], len(elements)
+    )
+    return elements if native is None else native
+
+
+def _narrowed(terms_of: Callable[[slice], Sequence[Values]], lanes: int) -> Array | None:
+    singles, mask = np.empty(lanes, np.float32), (1 << len(DTYPES)) - 1
+    for start in range(0, lanes, BLOCK_LANES):
+        block = slice(start, start + BLOCK_LANES)
+        floats = Sum(terms_of(block)).to_odd_floats()
+        with DefaultEnvironment():
+            mask &= int(np.bitwise_and.reduce(holders(floats)))
+            singles[block] = floats
+        if not mask:
+            return None
+    return Sum([singles]).round(np.empty(lanes, DTYPES[narrowest(mask)]))
 
 
 _NOT_FRACTIONS: dict[int, float] = {

@@ -2,6 +2,7 @@
 
 import operator
 from enum import IntEnum
+from functools import cache
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -66,6 +67,15 @@ def kulisch_width(kulisch_bits: Any) -> int:
 def value_bytes(format: int, kulisch_bits: int) -> int:
     """The size of one value of a concrete format."""
     return 1 + (kulisch_bits + 7) // 8 if format == Format.KULISCH else DTYPES[format].itemsize
+
+
+@cache
+def value_sizes(kulisch_bits: int) -> Array:
+    """`value_bytes` for each format byte; 0 unless it is a concrete format."""
+    sizes = np.zeros(256, np.int32)
+    for format in (*DTYPES, Format.KULISCH):
+        sizes[format] = value_bytes(format, kulisch_bits)
+    return sizes
 
 
 def type_name(format: int) -> str:

@@ -3,8 +3,8 @@
 Each process writes values into its own arena, which its peers map read-only. A Unix socket for
 each pair is the doorbell, and orders the writes before the reads, since Python has no memory
 fences. It carries records: a short frame whole; a train as its first header and the place of its
-values; and the return of such a loan. So a RESULT is written once for all its recipients, and a
-switch sums DATA where the ranks put it.
+values; the place of many more records; and the return of such a loan. So a RESULT is written once
+for all its recipients, and a switch sums DATA where the ranks put it.
 """
 
 import mmap
@@ -27,9 +27,10 @@ from prism.wire.frames import join_train
 from prism.wire.packing import new_bytes
 from prism.wire.train import VALUES_OFFSET, Cargo, Parcel, Train
 
-_FRAME, _TRAIN, _RETURN = range(3)
+_FRAME, _TRAIN, _RETURN, _RECORDS = range(4)
 _RECORD = struct.Struct("<BI")  # the kind; then a frame's length, or a loan's number
 _LOAN = struct.Struct(f"<{VALUES_OFFSET}sI?HII")  # head, elements, LAST, folded bits, offset, size
+_PLACE = struct.Struct("<II")
 _MESSAGE_BYTES = 1 << 16
 _INLINE_BYTES = 9000
 _CREDENTIALS = struct.Struct("iII")
@@ -130,11 +131,21 @@ class ShmLink(Link):
                     frame = parcel.frame() if isinstance(parcel, Train) else parcel
                     message += _RECORD.pack(_FRAME, len(frame))
                     message += frame
-                if len(message) > _MESSAGE_BYTES // 2:
-                    self._ring(peer, message, loans)
-                    message, loans = bytearray(), []
+            if len(message) > _MESSAGE_BYTES // 2:
+                message = self._lend_records(peer, message, loans)
             if message:
                 self._ring(peer, message, loans)
+
+    def _lend_records(self, peer: _Peer, records: bytearray, loans: list[int]) -> bytearray:
+        """Many single frames would overflow the socket, whose buffer net.core.wmem_max caps."""
+        if (place := self._arena.hold(np.frombuffer(records, np.uint8))) is None:
+            self.drops["arena_full"] += 1
+            while loans:
+                peer.lent.pop(loans.pop(), None)
+            return bytearray()
+        loans.append(next(self._numbers) & 0xFFFF_FFFF)
+        peer.lent[loans[-1]] = place[0]
+        return bytearray(_RECORD.pack(_RECORDS, loans[-1]) + _PLACE.pack(place[1], len(records)))
 
     def _lend(self, peer: _Peer, number: int, train: Train, placed: _Placed) -> bytes:
         cargo = train.cargo
@@ -186,6 +197,9 @@ class ShmLink(Link):
                     at += _LOAN.size
                     values = peer.borrow(number, offset, size)
                     arrivals.append((join_train(head, elements, last, values, bits), peer.hop))
+                elif kind == _RECORDS:
+                    records = peer.borrow(number, *_PLACE.unpack_from(message, at)).tobytes()
+                    message, at = records + message[at + _PLACE.size :], 0
                 else:
                     peer.lent.pop(number, None)
         except (struct.error, ValueError, ZeroDivisionError, FrameError):

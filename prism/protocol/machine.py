@@ -7,10 +7,13 @@ from typing import NamedTuple, TypeAlias
 
 from prism.errors import FrameError
 from prism.wire.codes import Opcode
+from prism.wire.convoy import is_mixed, read_together
 from prism.wire.frames import read_prefix
+from prism.wire.layout import KEY, PREFIX
 from prism.wire.train import Parcel, Train, frame_count
 
 NEVER = math.inf
+_KEY_PLACE = slice(PREFIX.size - KEY.size, PREFIX.size)
 
 
 class Hop(NamedTuple):
@@ -31,6 +34,18 @@ class Machine(ABC):
         self.outbox: Outbox = []
         self.deadline = NEVER
         self.drops: Counter[str] = Counter()  # frames that changed nothing, by rule or reason
+
+    def read_ahead(self, arrivals: Outbox) -> None:
+        """Reads the frames with several groups together, which only makes `receive` faster."""
+        by_key: dict[bytes, dict[int, bytes]] = {}
+        for index, (parcel, _) in enumerate(arrivals):
+            if isinstance(parcel, bytes) and is_mixed(parcel):
+                by_key.setdefault(parcel[_KEY_PLACE], {})[index] = parcel
+        for key, frames in by_key.items():
+            if bits := self._kulisch_bits(key):
+                parcels = read_together(list(frames.values()), bits)
+                for index, parcel in zip(frames, parcels, strict=True):
+                    arrivals[index] = parcel, arrivals[index][1]
 
     def receive(self, parcel: Parcel, hop: Hop, now: float) -> None:
         try:
@@ -56,6 +71,9 @@ class Machine(ABC):
     @abstractmethod
     def poll(self, now: float) -> None:
         """Does the work that is due, and sets `deadline`."""
+
+    def _kulisch_bits(self, key: bytes) -> int | None:
+        return None
 
     def _receive_control(self, frame: bytes, hop: Hop, now: float) -> None:
         raise FrameError("V8", "CONTROL is not for this member")

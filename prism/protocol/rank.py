@@ -172,6 +172,10 @@ class Rank(Machine):
             deadline = min(deadline, self._watch_time(call, now))
         self.deadline = min(deadline, self._report(now))
 
+    def _kulisch_bits(self, key: bytes) -> int | None:
+        call = self._transfers.get(key)
+        return call.transfer.ticket.kulisch_bits if call and call.transfer else None
+
     def _receive_stream(self, key: bytes, parcel: Parcel, hop: Hop, now: float) -> None:
         call = self._transfers.get(key)
         if call is None or call.transfer is None:

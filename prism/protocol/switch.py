@@ -11,6 +11,7 @@ from functools import lru_cache
 
 from prism.errors import FrameError
 from prism.exact import Array
+from prism.exact.formats import KULISCH_BITS
 from prism.protocol.admission import Station, admit
 from prism.protocol.backend import Backend
 from prism.protocol.bindings import check_control
@@ -148,6 +149,11 @@ class Switch(Machine):
         for transaction in [each for each in self._transactions if each[0] in expired]:
             del self._transactions[transaction]
         self._sweep_at = now + self.profile.lease / 4 if self.contexts else NEVER
+
+    def _kulisch_bits(self, key: bytes) -> int | None:
+        installed = self.contexts.get(key)
+        bits = installed.blueprint.window.kulisch_bits if installed else 0
+        return bits if bits in KULISCH_BITS else None
 
     def _active(self, key: bytes) -> _Installed:
         installed = self.contexts.get(key)

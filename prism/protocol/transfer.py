@@ -9,7 +9,7 @@ import numpy as np
 
 from prism.errors import FrameError, OperationError, PrismError
 from prism.exact import Array, Format, Kulisch, Sum, Values
-from prism.exact.arrays import to_array
+from prism.exact.arrays import narrowed_elements
 from prism.exact.formats import DTYPES, value_bytes
 from prism.protocol.bindings import answered_route, check_route
 from prism.protocol.machine import NEVER, Hop, Outbox
@@ -62,10 +62,8 @@ class Call:
     def shape_result(self, shape: tuple[int, ...], output: int, kulisch_bits: int) -> None:
         out = self.prepare_output(math.prod(shape), output, kulisch_bits)
         if output == Format.AUTO:
-            total = Sum([Kulisch.from_elements(out, kulisch_bits)])
-            self.result = to_array(total, output, kulisch_bits, shape)
-        else:
-            self.result = out.reshape(shape + out.shape[1:])
+            out = narrowed_elements(out, kulisch_bits)
+        self.result = out.reshape(shape + out.shape[1:])
 
 
 @dataclass(slots=True)

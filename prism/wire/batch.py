@@ -17,10 +17,14 @@ _WORDS = 8
 _MIX = np.arange(1, 2 * _WORDS, 2, dtype=np.uint64) * np.uint64(0x9E37_79B9_7F4A_7C15)
 
 
+def windows(buffer: Array, width: int) -> Array:
+    """A view whose item i is the `width` bytes from offset i."""
+    return np.ndarray(len(buffer) - width + 1, f"V{width}", buffer.data, strides=(1,))
+
+
 def rows_at(buffer: Array, offsets: Array, width: int) -> Array:
     """A copy of `width` bytes from each offset, one row each."""
-    windows = np.ndarray(len(buffer) - width + 1, f"V{width}", buffer.data, strides=(1,))
-    return windows[offsets].view(np.uint8).reshape(len(offsets), width)
+    return windows(buffer, width)[offsets].view(np.uint8).reshape(len(offsets), width)
 
 
 def find_trains(

@@ -272,6 +272,8 @@ def read_values(cargo: Cargo, kulisch_bits: int, accepted: int = codes.ANY_FORMA
     """The numbers in some cargo, whose formats must be in the `accepted` mask."""
     if 0 < cargo.folded_bits == kulisch_bits and FORMAT_MASKS[cargo.format] & accepted:
         return cargo.addends()  # which are valid elements, or they would not have been folded
+    if cargo.known and cargo.known[0] == kulisch_bits and not cargo.known[1] & ~accepted:
+        return cargo.known[2]
     if cargo.format != MIXED:
         payload = cargo.wire_payload()
         return _group_values(cargo.format, cargo.count, payload, kulisch_bits, accepted)

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 
 from prism.exact import Sum
 from prism.exact.environment import DefaultEnvironment
-from prism.exact.formats import DTYPES, UNIT_EXPONENT, Array, Format, value_bytes
+from prism.exact.formats import DTYPES, UNIT_EXPONENT, Array, Format, value_bytes, value_sizes
 from prism.exact.kulisch import finite_peak
-from prism.exact.rounding import holders, narrowest, round_into
-from prism.wire.codes import MOST_GROUPS
+from prism.exact.rounding import holders, narrowest
+from prism.wire.batch import windows
 from prism.wire.groups import TILE, WORTH_MIXING, choose_groups, hardware_groups, plain_formats
 from prism.wire.layout import GROUP
 from prism.wire.train import MIXED, Cargo, body_room, values_per_frame
@@ -123,60 +123,32 @@ class Packer:
                     yield from self._mixed(tile, floats[lanes], masks[lanes], first + low)
             start = end
 
-    def _mixed(self, total: Sum, floats: Array, masks: Array, first: int) -> list[Cargo]:
-        tile = self._hardware_tile
-        formats, counts = hardware_groups(masks, tile) if tile else choose_groups(masks)
-        sizes = {format: value_bytes(format, self._bits) for format in set(formats)}
-        mixed_bytes = sum(
-            GROUP.size + (count * sizes[format] + 3 & ~3)
-            for format, count in zip(formats, counts, strict=True)
-        )
+    def _mixed(self, total: Sum, floats: Array, masks: Array, first: int) -> Iterator[Cargo]:
+        tile, sizes = self._hardware_tile, value_sizes(self._bits)
+        groups = hardware_groups(masks, tile) if tile else choose_groups(masks)
         common = narrowest(int(np.bitwise_and.reduce(masks)))
         uniform_bytes = GROUP.size + total.lanes * value_bytes(common, self._bits)
-        if len(formats) == 1 or (not tile and mixed_bytes > WORTH_MIXING * uniform_bytes):
-            return [self._uniform([total], first, total.lanes, formats[0] if tile else common)]
-        lane_formats = np.repeat(formats, counts)
-        encoded = {}
-        for format in sizes:
+        is_worthwhile = tile or groups.lengths(sizes).sum() <= WORTH_MIXING * uniform_bytes
+        if len(groups.formats) == 1 or not is_worthwhile:
+            yield self._uniform(
+                [total], first, total.lanes, int(groups.formats[0]) if tile else common
+            )
+            return
+        groups, frames = groups.in_frames(sizes, body_room(self._mtu) // 4 * 4)
+        bodies, offsets, places = groups.blank_bodies(sizes)
+        lane_formats = np.repeat(groups.formats, groups.counts)
+        for format in set(groups.formats.tobytes()):
             lanes = np.flatnonzero(lane_formats == format)
             if format == Format.KULISCH:
                 values = Sum([term[lanes] for term in total.terms]).to_elements(self._bits)
             else:
-                values = np.empty(len(lanes), DTYPES[format])
-                with DefaultEnvironment():
-                    round_into(values, floats[lanes])
-            encoded[format] = values.tobytes()
-        cargo = []
-        for count, groups, body in self._fill_frames(formats, counts, sizes, encoded):
-            last, payload = first + count == self._length, np.frombuffer(body, np.uint8)
-            cargo.append(Cargo(first, count, count, last, MIXED, payload, groups))
-            first += count
-        return cargo
-
-    def _fill_frames(
-        self,
-        formats: list[int],
-        counts: list[int],
-        sizes: dict[int, int],
-        encoded: dict[int, bytes],
-    ) -> Iterator[tuple[int, int, bytes]]:
-        """The element count, group count and body of each frame, filled greedily."""
-        taken = dict.fromkeys(encoded, 0)
-        capacity = body_room(self._mtu) // 4 * 4
-        groups: list[bytes] = []
-        elements, room = 0, capacity
-        for format, left in zip(formats, counts, strict=True):
-            size = sizes[format]
-            while left:
-                count = min(left, (room - GROUP.size) // size)
-                if count < 1 or len(groups) == MOST_GROUPS:
-                    yield elements, len(groups), b"".join(groups)
-                    groups, elements, room = [], 0, capacity
-                    continue
-                values = encoded[format][taken[format] : taken[format] + count * size]
-                groups.append(GROUP.pack(format, 0, count) + values + bytes(-len(values) % 4))
-                taken[format] += len(values)
-                room -= len(groups[-1])
-                elements += count
-                left -= count
-        yield elements, len(groups), b"".join(groups)
+                values = Sum([floats[lanes]]).round(np.empty(len(lanes), DTYPES[format]))
+            rows = windows(bodies, int(sizes[format]))
+            rows[places[lanes]] = values.view(rows.dtype).reshape(-1)
+        edges = zip(
+            frames.tolist(), groups.starts[frames].tolist(), offsets[frames].tolist(), strict=True
+        )
+        for (group, lane, byte), (end_group, end_lane, end_byte) in pairwise(edges):
+            count, last = end_lane - lane, first + end_lane == self._length
+            body = bodies[byte:end_byte]
+            yield Cargo(first + lane, count, count, last, MIXED, body, end_group - group)

@@ -15,7 +15,7 @@ import numpy as np
 
 from prism.exact.accumulator import Sum
 from prism.exact.formats import Array, Format, value_bytes
-from prism.exact.kulisch import Addends
+from prism.exact.kulisch import Addends, Values
 from prism.wire.codes import (
     ETHERNET_HEADER_BYTES,
     ETHERTYPE,
@@ -73,6 +73,8 @@ class Cargo:
     payload: Array
     groups: int = 1
     folded_bits: int = 0  # the width of the elements, if they are folded
+    # If the values have been read already: at what Kulisch width, their formats, and the values.
+    known: tuple[int, int, Values] | None = None
 
     @property
     def end(self) -> int:

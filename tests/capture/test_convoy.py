@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from prism.capture.convoy import Convoy
 from prism.capture.decode import decoded_frames
 from prism.capture.findings import Findings
 from prism.capture.operations import Row
@@ -12,6 +11,7 @@ from prism.capture.runs import Assumptions
 from prism.capture.sorter import Sorter
 from prism.errors import FrameError
 from prism.wire.codes import ANY_FORMAT
+from prism.wire.convoy import Convoy
 from prism.wire.frames import decode
 from tests.capture.helpers import crafted, findings, operation, save, verified
 

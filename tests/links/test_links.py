@@ -103,3 +103,14 @@ def test_a_partition_cuts_one_member_for_its_time():
     faults = Faults(partitions=(Partition.parse("rank0:1-2"), Partition.parse("rank1")))
     injector = Injector(faults, {"rank0": ROUTE.source_mac, "rank1": b"others"}, (0,))
     assert [len(list(injector.apply(train_of(1), now))) for now in (10, 11.5, 12)] == [1, 0, 1]
+
+
+def test_shm_carries_more_single_frames_at_once_than_a_socket_holds():
+    frames = [index.to_bytes(4) * 2250 for index in range(2000)]
+    with closing(open_link("shm", "")) as switch, closing(open_link("shm")) as rank:
+        for _ in range(80):  # more than the arena, unless its memory comes back
+            rank.send([(frame, Hop(0, switch.address)) for frame in frames])
+            arrivals = receive(switch, len(frames))
+            switch.send([(b"answer", arrivals[0][1])])
+            receive(rank, 1)
+        assert [frame for frame, _ in arrivals] == frames and not rank.drops

@@ -3,22 +3,30 @@
 It only tells that all of them are valid. If it cannot, the strict codec names the frame and rule.
 """
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
 
 from prism.errors import FrameError
-from prism.exact.formats import DTYPES, Array, Format, value_bytes
+from prism.exact.formats import Array, value_bytes, value_sizes
 from prism.exact.kulisch import Values, concatenate
 from prism.wire.batch import rows_at
-from prism.wire.codes import ANY_FORMAT, VERSION, Opcode, StreamFlag
-from prism.wire.frames import check_mtu, read_values
+from prism.wire.codes import ANY_FORMAT, FORMAT_MASKS, VERSION, Opcode, StreamFlag
+from prism.wire.frames import (
+    LARGEST_MTU,
+    STREAM_OFFSETS,
+    check_mtu,
+    read_prefix,
+    read_stream_header,
+    read_values,
+)
 from prism.wire.layout import GROUP, GROUP_DTYPE, STREAM, STREAM_DTYPE
-from prism.wire.train import Cargo
+from prism.wire.train import MIXED, Cargo, Parcel, Train
 
 CONVOY_BYTES = 1 << 18  # enough to hide the cost of NumPy's calls, and little enough for the cache
+_OPCODE_AT, _GROUPS_AT = STREAM_OFFSETS["opcode"], STREAM_OFFSETS["group_count"]
+_OPCODES = int(Opcode.DATA), int(Opcode.RESULT)
 _WORD = GROUP.size  # every group starts at a multiple of this
 
 
@@ -41,7 +49,7 @@ class Convoy:
     """`formats` and `counts` have an entry for each group, and `first_groups` for each frame."""
 
     def __init__(self, frames: Sequence[bytes], mtu: int, kulisch_bits: int) -> None:
-        self._bits, sizes = kulisch_bits, _value_sizes(kulisch_bits)
+        self._bits, sizes = kulisch_bits, value_sizes(kulisch_bits)
         self._buffer = buffer = np.frombuffer(b"".join(frames), np.uint8)
         lengths = np.fromiter(map(len, frames), np.int64, len(frames))
         _require(lengths > STREAM.size)
@@ -88,18 +96,42 @@ class Convoy:
         return concatenate(pieces)[places]
 
 
+def is_mixed(frame: bytes) -> bool:
+    """Whether it looks like DATA or RESULT with several groups."""
+    return len(frame) > STREAM.size and frame[_GROUPS_AT] > 1 and frame[_OPCODE_AT] in _OPCODES
+
+
+def read_together(frames: Sequence[bytes], kulisch_bits: int) -> Iterator[Parcel]:
+    """Mixed frames as trains with known values. Those near an invalid one stay as they are."""
+    step = max(1, CONVOY_BYTES // max(map(len, frames)))
+    for start in range(0, len(frames), step):
+        some = frames[start : start + step]
+        try:
+            yield from _as_trains(some, kulisch_bits)
+        except FrameError:
+            yield from some
+
+
+def _as_trains(frames: Sequence[bytes], kulisch_bits: int) -> list[Train]:
+    convoy = Convoy(frames, LARGEST_MTU, kulisch_bits)
+    values, lane = convoy.values(ANY_FORMAT), 0
+    formats = sum(FORMAT_MASKS[format] for format in set(convoy.formats.tobytes()))
+    trains = []
+    for frame in frames:
+        read_prefix(frame)
+        route, header = read_stream_header(frame)
+        count, body = header.element_count, np.frombuffer(frame, np.uint8, offset=STREAM.size)
+        place = header.first_element, count, count, bool(header.flags)
+        cargo = Cargo(*place, MIXED, body, header.group_count)
+        cargo.known = kulisch_bits, formats, values[lane : lane + count]
+        trains.append(Train(route, header.packet_id, cargo))
+        lane += count
+    return trains
+
+
 def _require(conditions: Array) -> None:
     if not conditions.all():
         raise FrameError("V18", "not all the frames hold well-formed groups")
-
-
-@cache
-def _value_sizes(kulisch_bits: int) -> Array:
-    """For each format byte; 0 unless it is a concrete format."""
-    sizes = np.zeros(256, np.int32)
-    for format in (*DTYPES, Format.KULISCH):
-        sizes[format] = value_bytes(format, kulisch_bits)
-    return sizes
 
 
 def _group_places(words: Array, firsts: Array, groups: Array, sizes: Array) -> Array:
