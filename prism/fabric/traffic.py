@@ -92,7 +92,7 @@ class _Reader:
         if self.total > MAX_WORDS:
             raise InputError(f"the file sends more than the limit of about {MAX_WORDS:,} words")
         xs, ys = np.array(pes).T[:, :, None]
-        variables = {"x": xs, "y": ys, "i": np.arange(send.repeat)}
+        variables = {"x": xs, "y": ys, "i": np.arange(send.repeat if send.words else 0)}
         words = np.empty((len(pes), send.repeat, len(send.words)), np.int64)
         for index, word in enumerate(send.words):
             self.place = (*place, "words", index)

@@ -231,7 +231,7 @@ def test_a_region_can_grow_line_by_line(addition, notes):
 def test_too_many_large_layers_are_refused_before_they_are_made(spread):
     names = " ".join(f"name(rect({n % 40} 0 1 1) 'n{n})" for n in range(1500))
     (error,) = errors(f"let r = union({names}) {spread}")
-    assert "2,000,000,000 PEs in all" in error.message
+    assert "1,073,741,824 PEs in all" in error.message
 
 
 def test_an_include_of_a_link_to_itself_is_an_error(tmp_path):

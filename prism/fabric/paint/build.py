@@ -57,19 +57,22 @@ def _allocate(region: Region, declared: Iterable[Color], profile: Profile) -> Al
     painted: dict[Color, Place] = {}
     switching: dict[Color, Place] = {}
     swapping: dict[Color, Place] = {}
-    for key, layer in region.layers.items():
+    for key in region.layers:
         if isinstance(key, Code):
             colors += [value for _, value in key.bindings if isinstance(value, Color)]
-        elif isinstance(key, Color):
-            colors.append(key)
-            for index, stroke in layer.strokes():
-                for places, needed in (
-                    (painted, True),
-                    (switching, stroke.rule.switches),
-                    (swapping, stroke.rule.operator != ">"),
-                ):
-                    if needed and key not in places:
-                        places[key] = stroke.span, layer.box.first(layer.ids == index)
+    used = [key for key in region.layers if isinstance(key, Color)]
+    colors += used
+    # One color too many is an error, and the rules of any more need not be read.
+    for color in sorted(used, key=lambda color: color.serial)[: COLORS + 1]:
+        layer = region.layers[color]
+        for index, stroke in layer.strokes():
+            for places, needed in (
+                (painted, True),
+                (switching, stroke.rule.switches),
+                (swapping, stroke.rule.operator != ">"),
+            ):
+                if needed and color not in places:
+                    places[color] = stroke.span, layer.box.first(layer.ids == index)
     return Allocation(colors, region.pairs, painted, switching, swapping, profile)
 
 

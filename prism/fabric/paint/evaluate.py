@@ -1,12 +1,12 @@
 """Runs a Paint program's statements. The value of the last is the layout."""
 
 import difflib
+import gc
 import operator
 import sys
-from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,32 +14,29 @@ from prism.errors import InputError
 from prism.fabric.diagnostics import Diagnostic, PaintError, Source, Span, paint_error
 from prism.fabric.machine import DEFAULT_PROFILE, Profile
 from prism.fabric.paint import regions, syntax
+from prism.fabric.paint.budget import STEP, exhausted
 from prism.fabric.paint.build import build
 from prism.fabric.paint.colors import Color
 from prism.fabric.paint.layout import Layout
 from prism.fabric.paint.regions import Region
 from prism.fabric.paint.rules import WrittenRule
+from prism.fabric.paint.workshop import NOTHING, Draft, Workshop
 from prism.files import read_text
 
 MAX_FILE_BYTES = 8 << 20
-# Work is counted in PEs written. A step of the program counts as many PEs as take as long.
-_STEP = 1000
-_MAX_WORK = 2_000_000 * _STEP
-# These rebuild each rectangle, rule and fault of a region, where other functions copy a reference.
-_WORK_A_PART = {"place": _STEP // 2, "hflip": _STEP}
-_WORK_A_REFERENCE = 2
 _MAX_CALL_DEPTH = 2000
 # Python's frames for one call in Paint, with room for the expressions around it.
 _FRAMES_A_CALL = 50
 
 Items = list[tuple[str | None, "Value"]]
-Value = int | str | Color | Region | WrittenRule | Items | None
+Value = int | str | Color | Region | Draft | WrittenRule | Items | None
 
 _KINDS: dict[type, str] = {
     int: "an integer",
     str: "a string or a symbol",
     Color: "a color",
     Region: "a region",
+    Draft: "a region",
     WrittenRule: "a rule",
     list: "a list",
     type(None): "nothing",
@@ -55,7 +52,7 @@ def _code(region: Region, program: str, items: Items | None = None) -> Region:
 
 
 class _Builtin(NamedTuple):
-    function: Callable[..., Value]
+    function: Callable[..., Any]
     usage: str
     kinds: tuple[type, ...]
     optional: int = 0
@@ -78,12 +75,18 @@ _BUILTINS = {
 _COMBINERS = {"hstack": regions.hstack, "vstack": regions.vstack, "union": regions.union}
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Scope:
     """Functions and variables are named apart: `color` and `name` make natural variables."""
 
-    variables: ChainMap[str, Value]
-    functions: ChainMap[str, tuple[syntax.Define, "_Scope"]]
+    variables: dict[str, Value]
+    functions: dict[str, syntax.Define]
+    outer: "_Scope | None" = None
+
+    def outward(self) -> Iterator["_Scope"]:
+        yield self
+        if self.outer:
+            yield from self.outer.outward()
 
 
 def load(
@@ -98,6 +101,22 @@ def load(
     return loads(text, parameters, profile=profile, as_original=as_original, name=str(path))
 
 
+@contextmanager
+def _room_to_run() -> Iterator[None]:
+    """Recursion is Paint's only loop, so it must be able to cross a wafer. And a program makes no
+    cyclic garbage, but searching its nodes for some would take a third of the time."""
+    limit, collecting = sys.getrecursionlimit(), gc.isenabled()
+    sys.setrecursionlimit(max(limit, _MAX_CALL_DEPTH * _FRAMES_A_CALL))
+    gc.disable()
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+        if collecting:
+            gc.enable()
+
+
+@_room_to_run()
 def loads(
     text: str,
     parameters: Mapping[str, int] | None = None,
@@ -144,51 +163,74 @@ class Evaluator:
     def __init__(self, parameters: Mapping[str, int]) -> None:
         self.parameters = {name: operator.index(value) for name, value in parameters.items()}
         self.parameters_read: set[str] = set()
-        self.globals = _Scope(ChainMap(), ChainMap())
+        self.globals = _Scope({}, {})
         self.colors: dict[Color, Color] = {}
-        self.faults: dict[object, Diagnostic] = {}
+        self._workshop = Workshop()
+        self._budget = self._workshop.budget
+        self.faults = self._workshop.faults
+        self._included: dict[Path, tuple[Path, tuple[syntax.Node, ...]]] = {}
         self._including: list[Path] = []
-        self._work = 0
         self._call_depth = 0
+        self._rehearsing = False
 
     def run(self, statements: tuple[syntax.Node, ...]) -> Value:
-        # Recursion is Paint's only loop, so it must be able to cross a wafer.
-        usual = sys.getrecursionlimit()
-        sys.setrecursionlimit(max(usual, _MAX_CALL_DEPTH * _FRAMES_A_CALL))
+        if any(isinstance(s, syntax.Define | syntax.Include) for s in statements):
+            self._rehearse(statements)
+        value = self._block(statements, self.globals)
+        return self._workshop.finish(value) if isinstance(value, Draft) else value
+
+    # CPython maps and unmaps a block of its stack whenever calls cross the end of one, which can
+    # triple the time of a recursion. A frame this large brings a block with room for all of it.
+    run.__code__ = run.__code__.replace(co_stacksize=1 << 20)
+
+    def _rehearse(self, statements: tuple[syntax.Node, ...]) -> None:
+        """No choice depends on a region, so a run that makes none finds a runaway sooner."""
+        rehearsal = Evaluator(self.parameters)
+        rehearsal._rehearsing, rehearsal._included = True, self._included
         try:
-            return self._block(statements, self.globals)
-        finally:
-            sys.setrecursionlimit(usual)
+            rehearsal._block(statements, rehearsal.globals)
+        except PaintError as error:
+            if error.diagnostics[0].code == "limit":
+                raise
 
     def _block(self, statements: tuple[syntax.Node, ...], scope: _Scope) -> Value:
         value = None
         for statement in statements:
             value = self._evaluate(statement, scope)
-            if isinstance(statement, syntax.Call) and statement is not statements[-1]:
+            if statement is not statements[-1] and isinstance(statement, syntax.Call):
                 message = "the result of this call is thrown away: a call changes no region"
                 cure = f"write REGION : {statement.function}(...) to rebind the region"
                 fault = Diagnostic("warning", "unused", message, cure, statement.span)
                 self.faults[fault.identity] = fault
         return value
 
-    def _spend(self, work: int, span: Span) -> None:
-        self._work += work
-        if self._work > _MAX_WORK:
-            message = "the program takes more than 2 million steps, or writes 2 billion PEs"
-            cure = "repeat regions with rep, and give many regions to one union or stack"
-            raise paint_error("limit", message, span, cure)
-
     def _evaluate(self, node: syntax.Node, scope: _Scope) -> Value:
-        self._spend(_STEP, node.span)
-        match node:
-            case syntax.Constant():
-                return node.value
-            case syntax.Name():
-                return self._look_up(node, scope)
-            case syntax.Call():
+        # A runaway program is refused only as fast as its steps go, so the common ones are inline.
+        self._budget.work_left -= STEP
+        if self._budget.work_left < 0:
+            raise exhausted(node.span)
+        if type(node) is syntax.Constant:
+            return node.value
+        if type(node) is syntax.Name:
+            if node.name in scope.variables:
+                return scope.variables[node.name]
+            return self._look_up(node, scope)
+        if type(node) is syntax.Arithmetic:
+            return self._arithmetic(node, scope)
+        if type(node) is syntax.Call:
+            home: _Scope | None = scope
+            while home:
+                if node.function in home.functions:
+                    return self._call_defined(node, scope, home)
+                home = home.outer
+            if node.function != "setif":
                 return self._call(node, scope)
-            case syntax.Arithmetic():
-                return self._arithmetic(node, scope)
+            if len(node.arguments) != 3:
+                raise _wrong_count(node, "CONDITION THEN OTHERWISE", 3, 3)
+            # Only the chosen branch runs, so a condition can guard a size or end a recursion.
+            condition, then, otherwise = node.arguments
+            return self._evaluate(then if self._typed(condition, scope, int) else otherwise, scope)
+        match node:
             case syntax.List():
                 return [(key, self._evaluate(item, scope)) for key, item in node.items]
             case syntax.Let():
@@ -197,27 +239,31 @@ class Evaluator:
                     value.name = node.name
                 return value
             case syntax.Define():
-                scope.functions[node.name] = node, scope
+                scope.functions[node.name] = node
                 return None
             case syntax.Include():
                 return self._include(node, scope)
         raise _unsupported("a per-PE parameter", node.span)
 
     def _look_up(self, node: syntax.Name, scope: _Scope) -> Value:
-        if node.name in scope.variables:
-            return scope.variables[node.name]
+        home = scope.outer
+        while home:
+            if node.name in home.variables:
+                return home.variables[node.name]
+            home = home.outer
         if node.name in self.parameters:
             self.parameters_read.add(node.name)
             return self.parameters[node.name]
         cure = f"bind it with let, or give it as a parameter: -D {node.name}=VALUE"
-        if node.name in (*_BUILTINS, *_COMBINERS, *scope.functions):
+        if node.name in _functions(scope):
             cure = f"to call it, write {node.name}( with no space"
-        cure = _suggest(node.name, [*scope.variables, *self.parameters]) + cure
+        variables = [name for home in scope.outward() for name in home.variables]
+        cure = _suggest(node.name, [*variables, *self.parameters]) + cure
         raise paint_error("name", f"{node.name} has no value", node.span, cure)
 
     def _typed(self, node: syntax.Node, scope: _Scope, kind: type, cure: str = "") -> Any:
         value = self._evaluate(node, scope)
-        if not isinstance(value, kind):
+        if type(value) is not kind and _KINDS[type(value)] != _KINDS[kind]:
             message = f"expected {_KINDS[kind]}, found {_KINDS[type(value)]}"
             raise paint_error("type", message, node.span, cure)
         return value
@@ -226,7 +272,7 @@ class Evaluator:
         total: int = self._typed(node.first, scope, int)
         for symbol, operand in node.rest:
             value = self._typed(operand, scope, int)
-            if "/" in symbol and value == 0:
+            if value == 0 and "/" in symbol:
                 raise paint_error("value", "this divisor is 0", operand.span)
             total = syntax.OPERATORS[symbol](total, value)
             if total.bit_length() > 64:
@@ -235,31 +281,27 @@ class Evaluator:
 
     def _include(self, node: syntax.Include, scope: _Scope) -> Value:
         path = Path(node.span.source.name).parent / node.path
-        try:
-            text, resolved = read_text(path, MAX_FILE_BYTES), path.resolve()
-        except ValueError as error:
-            cure = "name the file from the folder of the file that includes it"
-            raise paint_error("include", str(error), node.span, cure) from None
+        if path not in self._included:
+            try:
+                text, resolved = read_text(path, MAX_FILE_BYTES), path.resolve()
+            except ValueError as error:
+                cure = "name the file from the folder of the file that includes it"
+                raise paint_error("include", str(error), node.span, cure) from None
+            self._budget.spend(STEP * (len(text) // 8), node.span)
+            self._included[path] = resolved, syntax.parse(Source(str(path), text))
+        resolved, statements = self._included[path]
         if resolved in self._including:
             raise paint_error("include", f"{node.path} includes itself", node.span)
         if len(self._including) == syntax.MAX_NESTING:
             raise paint_error("limit", f"includes nest over {syntax.MAX_NESTING} deep", node.span)
-        self._spend(_STEP * (len(text) // 8 + 30), node.span)
+        self._budget.spend(30 * STEP, node.span)
         self._including.append(resolved)
-        value = self._block(syntax.parse(Source(str(path), text)), scope)
+        value = self._block(statements, scope)
         self._including.pop()
         return value
 
     def _call(self, node: syntax.Call, scope: _Scope) -> Value:
         name, arguments = node.function, node.arguments
-        if name in scope.functions:
-            return self._call_defined(node, scope)
-        if name == "setif":
-            _check_count(node, "CONDITION THEN OTHERWISE", 3, 3)
-            # Only the chosen branch runs, so a condition can guard a size or end a recursion.
-            return self._evaluate(
-                arguments[1 if self._typed(arguments[0], scope, int) else 2], scope
-            )
         if name in _UNSUPPORTED:
             raise _unsupported(name, node.span)
         if name in _COMBINERS:
@@ -267,13 +309,16 @@ class Evaluator:
         elif name in _BUILTINS:
             builtin = _BUILTINS[name]
         else:
-            known = [*scope.functions, *_BUILTINS, *_COMBINERS, "setif"]
+            known = [*_functions(scope), "setif"]
             cure = _suggest(name, known) + "define a function before its first use"
             span = node.span.part(0, len(name))
             raise paint_error("name", f"there is no function {name}", span, cure)
-        _check_count(node, builtin.usage, len(builtin.kinds) - builtin.optional, len(builtin.kinds))
+        least, most = len(builtin.kinds) - builtin.optional, len(builtin.kinds)
+        if not least <= len(arguments) <= most:
+            raise _wrong_count(node, builtin.usage, least, most)
+        cure = f"write {name}({builtin.usage})"
         values = [
-            self._typed(argument, scope, kind, f"write {name}({builtin.usage})")
+            self._typed(argument, scope, kind, cure)
             for argument, kind in zip(arguments, builtin.kinds, strict=False)
         ]
         try:
@@ -281,30 +326,36 @@ class Evaluator:
         except InputError as error:
             raise paint_error("value", str(error), node.span) from None
 
-    def _apply(self, node: syntax.Call, function: Callable[..., Value], values: list[Any]) -> Value:
+    def _apply(self, node: syntax.Call, function: Callable[..., Any], values: list[Any]) -> Value:
         if function is Color:
             color = Color("", values[0] if values else None, node.span)
             return self.colors.setdefault(color, color)
-        result = function(*values, *([node.span] if node.function == "colorpair" else []))
-        assert isinstance(result, Region)
-        operands = [value for value in values if isinstance(value, Region)]
-        self._spend(_work_of(node.function, operands, result), node.span)
-        # A result's faults begin with those of its first operand, which are here already.
-        known = len(operands[0].faults) if operands else 0
-        for identity, fault in islice(result.faults.items(), known, None):
-            self.faults.setdefault(identity, fault)
-        return result
+        self._budget.spend(2 * STEP, node.span)
+        if self._rehearsing:
+            return NOTHING
+        if node.function == "place":
+            return self._workshop.join(values[:1], [(values[1], values[2])], node.span)
+        if node.function == "union":
+            return self._workshop.join(values, [(0, 0)] * len(values), node.span)
+        if node.function in _COMBINERS:
+            shifts = regions.stacking([value.box for value in values], node.function == "hstack")
+            return self._workshop.join(values, shifts, node.span)
+        if node.function == "colorpair":
+            values.append(node.span)
+        return self._workshop.apply(function, values, node.span)
 
-    def _call_defined(self, node: syntax.Call, scope: _Scope) -> Value:
-        definition, home = scope.functions[node.function]
+    def _call_defined(self, node: syntax.Call, scope: _Scope, home: _Scope) -> Value:
+        definition = home.functions[node.function]
         names = definition.parameters
-        _check_count(node, " ".join(names), len(names), len(names))
-        values = [self._evaluate(argument, scope) for argument in node.arguments]
-        variables = home.variables.new_child(dict(zip(names, values, strict=True)))
+        if len(node.arguments) != len(names):
+            raise _wrong_count(node, " ".join(names), len(names), len(names))
+        variables = {}
+        for index, argument in enumerate(node.arguments):
+            variables[names[index]] = self._evaluate(argument, scope)
         self._call_depth += 1
         try:
             if self._call_depth <= _MAX_CALL_DEPTH:
-                return self._block(definition.body, _Scope(variables, home.functions.new_child()))
+                return self._block(definition.body, _Scope(variables, {}, home))
         except RecursionError:
             pass
         finally:
@@ -314,30 +365,19 @@ class Evaluator:
         raise paint_error("limit", message, node.span, cure)
 
 
-def _work_of(function: str, operands: list[Region], result: Region) -> int:
-    """About what it took to make the result."""
-    kept = [layer for region in operands for layer in region.layers.values()]
-    made = set(result.layers.values()).difference(kept)
-    # Moving a region, or painting all of it alike, shares its arrays.
-    shares = function in _WORK_A_PART or (
-        function == "paint" and all(layer.ids is result.layers[None].ids for layer in made)
+def _functions(scope: _Scope) -> list[str]:
+    return [*(name for home in scope.outward() for name in home.functions), *_BUILTINS, *_COMBINERS]
+
+
+def _wrong_count(node: syntax.Call, usage: str, least: int, most: int) -> PaintError:
+    wanted = f"{least} or {most}" if least < most else str(most)
+    return paint_error(
+        "type",
+        f"{node.function} takes {wanted} argument{'s' * (wanted != '1')}, "
+        f"not {len(node.arguments)}",
+        node.span,
+        f"write {node.function}({usage}); after NAME : the first is already given",
     )
-    written = 0 if shares else sum(layer.ids.size for layer in made)
-    parts = len(result.members) + len(result.faults) + sum(len(layer.palette) for layer in made)
-    work = written + parts * _WORK_A_PART.get(function, _WORK_A_REFERENCE)
-    return work + _STEP * (len(made) + 2) + _STEP // 50 * len(kept)
-
-
-def _check_count(node: syntax.Call, usage: str, least: int, most: int) -> None:
-    if not least <= len(node.arguments) <= most:
-        wanted = f"{least} or {most}" if least < most else str(most)
-        raise paint_error(
-            "type",
-            f"{node.function} takes {wanted} argument{'s' * (wanted != '1')}, "
-            f"not {len(node.arguments)}",
-            node.span,
-            f"write {node.function}({usage}); after NAME : the first is already given",
-        )
 
 
 def _suggest(name: str, known: list[str]) -> str:

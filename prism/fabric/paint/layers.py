@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from prism.errors import InputError
@@ -13,7 +14,8 @@ from prism.fabric.machine import MAX_PES, PE
 from prism.fabric.paint.rules import Stroke
 
 Mask = NDArray[np.bool_]
-Item = TypeVar("Item")
+# Large arrays are worked on in bands of about this many PEs, whose temporaries stay in the cache.
+_BAND = 1 << 16
 
 
 class Box(NamedTuple):
@@ -75,10 +77,12 @@ class Layer:
 
     def repeated(self, columns: int, rows: int, pitch_x: int, pitch_y: int) -> "Layer":
         x, y, width, height = self.box
-        cell = np.zeros((pitch_y, pitch_x), self.ids.dtype)
-        cell[:height, :width] = self.ids
         box = Box(x, y, (columns - 1) * pitch_x + width, (rows - 1) * pitch_y + height)
-        return Layer(box, np.tile(cell, (rows, columns))[: box.height, : box.width], self.palette)
+        ids = np.zeros((box.height, box.width), self.ids.dtype)
+        band = ids[:height]
+        sliding_window_view(band, width, 1, writeable=True)[:, ::pitch_x] = self.ids[:, None]
+        sliding_window_view(ids, height, 0, writeable=True)[pitch_y::pitch_y] = band.T
+        return Layer(box, ids, self.palette)
 
     def strokes(self) -> list[tuple[int, Stroke]]:
         """The ids and strokes in use: a later operand of a union may have covered others."""
@@ -96,47 +100,57 @@ class Overlap(NamedTuple):
     pe: PE
 
 
-def joined(parts: Sequence[tuple[Item, ...]]) -> tuple[Item, ...]:
-    """Extending a list copies a long part several times as fast as chaining does."""
-    items: list[Item] = []
-    for part in parts:
-        items += part
-    return tuple(items)
-
-
 def overlay(layers: Sequence[Layer]) -> tuple[Layer, list[Overlap]]:
     """The layers in one, the later on top, and a PE for each stroke that covers another."""
     if len(layers) == 1:
         return layers[0], []
+    low, top = layers[0], layers[-1]
+    if len(layers) == 2 and low.ids is top.ids and low.box == top.box and len(top.palette) < 2:
+        # Both have one rule, or none, on the same PEs.
+        pe = top.box.first(top.ids[0] != 0)
+        return top, [Overlap(low.palette[0], stroke, pe) for stroke in top.palette]
     box = bounding(layer.box for layer in layers)
     # Copies of one region share their palette.
     palettes = {id(layer.palette): layer.palette for layer in layers}
     offsets = dict(zip(palettes, accumulate(map(len, palettes.values()), initial=0), strict=False))
-    palette = joined(list(palettes.values()))
+    strokes: list[Stroke] = []
+    for palette in palettes.values():
+        strokes += palette
+    palette = tuple(strokes)
     ids = np.zeros((box.height, box.width), np.min_scalar_type(len(palette)))
     ids[layers[0].box.within(box)] = layers[0].ids
     overlaps = []
     for layer in layers[1:]:
-        under, over = ids[layer.box.within(box)], layer.ids
-        if palette:
-            over = (over.astype(ids.dtype) + offsets[id(layer.palette)]) * (over != 0)
-            overlaps += [
-                Overlap(palette[below - 1], palette[above - 1], layer.box.pe(index))
-                for below, above, index in _meetings(under, over)
-            ]
-        np.copyto(under, over, where=over != 0)
+        covered, offset = ids[layer.box.within(box)], offsets[id(layer.palette)]
+        if not palette:
+            covered |= layer.ids
+            continue
+        met: dict[tuple[int, int], int] = {}
+        rows = _BAND // layer.box.width + 1
+        for row in range(0, layer.box.height, rows):
+            under, over = covered[row : row + rows], layer.ids[row : row + rows]
+            for below, above, index in _meetings(under, over):
+                met.setdefault((below, above + offset), row * layer.box.width + index)
+            under *= over == 0
+            under += over
+            under += (over != 0) * ids.dtype.type(offset)
+        overlaps += [
+            Overlap(palette[below - 1], palette[above - 1], layer.box.pe(index))
+            for (below, above), index in sorted(met.items())
+        ]
     return Layer(box, ids, palette), overlaps
 
 
 def _meetings(under: NDArray[Any], over: NDArray[Any]) -> list[tuple[int, int, int]]:
     """Each pair of ids that share a PE, and the flat index of the first such PE."""
-    both = np.logical_and(under, over)
+    both = (under != 0) & (over != 0)
     if not both.any():
         return []
     # Most PEs are like the one below or to the left, and need not be sorted.
     both[1:] &= (under[1:] != under[:-1]) | (over[1:] != over[:-1])
     both[:, 1:] &= (under[:, 1:] != under[:, :-1]) | (over[:, 1:] != over[:, :-1])
     places = np.flatnonzero(both)
-    keys = under.flat[places].astype(np.int64) << 32 | over.flat[places]
-    firsts = places[np.unique(keys, return_index=True)[1]].tolist()
-    return [(int(under.flat[first]), int(over.flat[first]), first) for first in firsts]
+    if len(places) > 1:
+        keys = under.flat[places].astype(np.int64) << 32 | over.flat[places]
+        places = places[np.unique(keys, return_index=True)[1]]
+    return [(under.item(first), over.item(first), first) for first in places.tolist()]

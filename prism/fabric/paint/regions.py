@@ -4,17 +4,18 @@ A region is always built as the original tool would build it. Where that is not 
 can have meant, the region also carries a fault, whose PE moves with the region.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from prism.errors import InputError
 from prism.fabric.diagnostics import Diagnostic, Span
 from prism.fabric.machine import MAX_PES, PE
 from prism.fabric.paint.colors import Color, Pair
-from prism.fabric.paint.layers import Box, Layer, bounding, joined, overlay
+from prism.fabric.paint.layers import Box, Layer, bounding, overlay
 from prism.fabric.paint.rules import EDGES, Rule, Stroke, WrittenRule, written_rule
 
 
@@ -33,17 +34,20 @@ class Label(NamedTuple):
 Key = Color | Code | Label | None
 
 # Each fault under its identity.
-Faults = Mapping[object, Diagnostic]
+Faults = dict[object, Diagnostic]
+Shift = tuple[int, int]
 
 # Every color, program and label takes a byte or two for each PE of the rectangle around it.
-MAX_LAYER_PES = 2_000_000_000
+MAX_LAYER_PES = 1 << 30
+
+_NO_MEMBERS = np.zeros((0, 4), np.int64)
 
 
 @dataclass(frozen=True, eq=False)
 class Region:
     layers: Mapping[Key, Layer] = field(default_factory=dict)
-    # The rectangles whose edges the original tool uses for masks.
-    members: tuple[Box, ...] = ()
+    # The rectangles whose edges the original tool uses for masks: a `Box` in each row.
+    members: NDArray[np.int64] = field(default_factory=lambda: _NO_MEMBERS)
     pairs: tuple[Pair, ...] = ()
     faults: Faults = field(default_factory=dict)
 
@@ -51,13 +55,17 @@ class Region:
     def box(self) -> Box:
         return self.layers[None].box if self.layers else Box(0, 0, 0, 0)
 
+    @property
+    def rectangles(self) -> int:
+        return len(self.members)
+
     def paint(self, color: Color, rule: str | WrittenRule) -> "Region":
         """Gives every PE the rule for the color."""
         written = written_rule(rule) if isinstance(rule, str) else rule
         faults = list(written.faults)
         layers = dict(self.layers)
         if self.layers:
-            faults = [replace(f, pe=self.box.first(self.layers[None].ids != 0)) for f in faults]
+            faults = [replace(f, pe=self.box.first(self.layers[None].ids[0] != 0)) for f in faults]
             if written.rule.masked and len(self.members) > 1:
                 faults += self._mask_faults(written)
             new = self._painted(written.rule, written.span)
@@ -85,15 +93,20 @@ class Region:
         if not rule.masked:
             return Layer(self.box, present.ids, palette)
         # One bit for each edge that a PE is on. After the first member, every PE is on all four.
-        edges = np.zeros(present.ids.shape, np.uint8)
-        first = edges[self.members[0].within(self.box)]
-        for bit, side in enumerate((first[:, -1], first[:, 0], first[-1], first[0])):
-            side |= 1 << bit
-        for member in self.members[1:]:
-            edges[member.within(self.box)] = 15
-        return Layer(self.box, (np.array(chosen, np.uint8) + 1).take(edges) * present.ids, palette)
+        table = np.array(chosen, np.uint8) + 1
+        ids = np.full(present.ids.shape, table[0])
+        first, *others = (Box(*member).within(self.box) for member in self.members.tolist())
+        block = ids[first]
+        across, up = _edge_bits(block.shape[1]), _edge_bits(block.shape[0]) << 2
+        block[:] = table[across]
+        block[0], block[-1] = table[across | up[0]], table[across | up[-1]]
+        for member in others:
+            ids[member] = table[15]
+        ids *= present.ids
+        return Layer(self.box, ids, palette)
 
     def _mask_faults(self, written: WrittenRule) -> list[Diagnostic]:
+        corners = self.members[:2, :2].tolist()
         cure = "paint the mask on one rect or rep block that covers the grid, then union it in"
         messages = {
             "Q3": f"the region has {len(self.members):,} rectangles; the original masks the "
@@ -102,8 +115,8 @@ class Region:
             f"it {written.rule.on_edges(EDGES)}",
         }
         return [
-            Diagnostic("error", code, message, cure, written.span, pe=(member.x, member.y))
-            for (code, message), member in zip(messages.items(), self.members, strict=False)
+            Diagnostic("error", code, message, cure, written.span, pe=(x, y))
+            for (code, message), (x, y) in zip(messages.items(), corners, strict=True)
         ]
 
     def colorpair(self, first: Color, second: Color, span: Span | None = None) -> "Region":
@@ -128,7 +141,7 @@ class Region:
         self.box.moved(dx, dy).checked()
         return Region(
             {key: layer.moved(dx, dy) for key, layer in self.layers.items()},
-            tuple(member.moved(dx, dy) for member in self.members),
+            np.add(self.members, (dx, dy, 0, 0)),
             self.pairs,
             self._faults_at(lambda pe: (pe[0] + dx, pe[1] + dy)),
         )
@@ -140,9 +153,11 @@ class Region:
         def mirror(box: Box) -> Box:
             return box._replace(x=axis - box.x - box.width)
 
+        members = self.members.copy()
+        members[:, 0] = axis - members[:, 0] - members[:, 2]
         return Region(
             {key: layer.mirrored(mirror) for key, layer in self.layers.items()},
-            tuple(map(mirror, self.members)),
+            members,
             self.pairs,
             self._faults_at(lambda pe: (axis - pe[0] - 1, pe[1])),
         )
@@ -172,7 +187,15 @@ class Region:
             for layer in self.layers.values()
         )
         layers = {k: v.repeated(columns, rows, pitch_x, pitch_y) for k, v in self.layers.items()}
-        return replace(self, layers=layers, members=(box,))
+        return replace(self, layers=layers, members=np.array([box]))
+
+
+def _edge_bits(length: int) -> NDArray[np.uint8]:
+    """Along one side of a rectangle, 1 at the high end and 2 at the low."""
+    bits = np.zeros(length, np.uint8)
+    bits[-1] = 1
+    bits[0] |= 2
+    return bits
 
 
 def by_identity(faults: Iterable[Diagnostic]) -> Faults:
@@ -201,13 +224,18 @@ def _check_size(layer_sizes: Iterable[int]) -> None:
         )
 
 
+def check_rectangles(count: int) -> None:
+    if count > MAX_PES:
+        raise InputError(f"a region may be made of at most {MAX_PES:,} rectangles")
+
+
 def rect(x: int, y: int, width: int, height: int) -> Region:
     if min(width, height) < 0:
         raise InputError(f"a rectangle cannot be {width} by {height}")
     if not (width and height):
         return Region()
     box = Box(x, y, width, height).checked()
-    return Region({None: Layer(box, np.ones((height, width), np.uint8))}, (box,))
+    return Region({None: Layer(box, np.ones((height, width), np.uint8))}, np.array([box]))
 
 
 def tile() -> Region:
@@ -216,8 +244,7 @@ def tile() -> Region:
 
 def union(*regions: Region) -> Region:
     """Overlays regions in place. Where two have a rule for one color, the later wins."""
-    if sum(len(region.members) for region in regions) > MAX_PES:
-        raise InputError(f"a region may be made of at most {MAX_PES:,} rectangles")
+    check_rectangles(sum(region.rectangles for region in regions))
     # A region often grows by one small operand at a time, so the first is not gone through.
     layers = dict(regions[0].layers) if regions else {}
     stacks: dict[Key, list[Layer]] = {}
@@ -248,7 +275,7 @@ def union(*regions: Region) -> Region:
         ]
     return Region(
         layers,
-        joined([region.members for region in regions]),
+        np.concatenate([_NO_MEMBERS, *(region.members for region in regions)]),
         tuple(dict.fromkeys(pair for region in regions for pair in region.pairs)),
         _merged([*(region.faults for region in regions), by_identity(faults)]),
     )
@@ -262,14 +289,18 @@ def vstack(*regions: Region) -> Region:
     return _stacked(regions, horizontal=False)
 
 
-def _stacked(regions: Iterable[Region], horizontal: bool) -> Region:
-    placed, end = [], None
-    for region in regions:
-        if region.layers:
-            box = region.box
-            start, size = (box.x, box.width) if horizontal else (box.y, box.height)
-            shift = 0 if end is None else end - start
+def _stacked(regions: Sequence[Region], horizontal: bool) -> Region:
+    shifts = stacking([region.box for region in regions], horizontal)
+    return union(*(region.place(*shift) for region, shift in zip(regions, shifts, strict=True)))
+
+
+def stacking(boxes: Iterable[Box], horizontal: bool) -> list[Shift]:
+    """How far to move each box, so that it starts after the one before."""
+    shifts, end = [], None
+    for box in boxes:
+        start, size = (box.x, box.width) if horizontal else (box.y, box.height)
+        shift = end - start if size and end is not None else 0
+        if size:
             end = start + shift + size
-            region = region.place(shift, 0) if horizontal else region.place(0, shift)
-        placed.append(region)
-    return union(*placed)
+        shifts.append((shift, 0) if horizontal else (0, shift))
+    return shifts
