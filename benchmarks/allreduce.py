@@ -19,9 +19,9 @@ import torch.distributed as dist
 
 import prism
 import prism.torch
-from benchmarks.timing import report
+from benchmarks.timing import best_times, report
 from prism.cluster.bench import Barrier, Case, Sample, in_ranks, measure, sample, summarize
-from prism.exact import Array, Format
+from prism.exact import Array, Format, Sum
 
 KIB, MIB = 1 << 10, 1 << 20
 SIZES = (KIB, 256 * KIB, 4 * MIB, 25 * MIB)
@@ -78,6 +78,21 @@ def through_mpi(ranks: int, transport: str) -> dict[Case, float]:
     return {Case(size): seconds for size, seconds in map(json.loads, lines.splitlines())}
 
 
+def bare_work(ranks: int) -> float:
+    """The least that `LARGE` can take: two copies a rank and the sum, spread over all cores."""
+    vectors = [LARGE.values(rank) for rank in range(ranks)]
+    shared, total = [vector.copy() for vector in vectors], np.zeros_like(vectors[0])
+
+    def work() -> None:
+        for vector, copy in zip(vectors, shared, strict=True):
+            copy[...] = vector
+        Sum(shared).round(total)
+        for vector in vectors:
+            vector[...] = total
+
+    return best_times(work)[0] / len(os.sched_getaffinity(0))
+
+
 def milliseconds(seconds: float | None) -> str:
     return "" if seconds is None else f"{seconds * 1e3:.{2 if seconds < 0.01 else 1}f}"
 
@@ -106,6 +121,9 @@ def main() -> None:
         for size in SIZES[2:]:
             work = f"{size // MIB} MiB, {ranks} ranks"
             compare(work, ours[ranks][Case(size)], "MPI over TCP", tcp[ranks].get(Case(size)), 1)
+    for ranks in (4, 8):
+        work = f"25 MiB, {ranks} ranks: only the copies and the sum"
+        compare(work, bare_work(ranks), "Gloo", gloo[ranks][LARGE], 0.5)
     for link, tree, ranks, limit in (("udp", 4, 4, 1), ("shm", "2x4", 8, 3), ("udp", "2x4", 8, 5)):
         seconds = through_connect(tree, [LARGE], link=link)[LARGE]
         for name, peer in (("Gloo", gloo), ("tuned Gloo", tuned)):

@@ -56,6 +56,14 @@ def against_fsum(make: Callable[[int], list[Array]], count: int, goal: float) ->
     report(f"{make.__name__}, {count} terms", figure, f"at least {goal}", speed >= goal)
 
 
+def scalars() -> None:
+    [values] = normal(1)
+    floats = values.tolist()
+    ours, peer = best_times(partial(exact_sum, values), partial(math.fsum, floats), rounds=3)
+    figure = f"{ours * 1e3:.0f} ms, {peer / ours:.1f} times as fast as `math.fsum`"
+    report("the elements of one vector", figure, "at least 2", peer >= 2 * ours)
+
+
 def against_float32() -> None:
     terms = normal(4)
     types = [np.float16, ml_dtypes.bfloat16, np.int8, np.float32]
@@ -76,4 +84,5 @@ if __name__ == "__main__":
             against_add(gradients, count, 5)
         against_fsum(whole_range, count, 5)
         against_fsum(cancelling, count, 1)
+    scalars()
     against_float32()

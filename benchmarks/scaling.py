@@ -1,6 +1,7 @@
 """Allreduce under loss, length, repetition and changing data, and how fast it starts."""
 
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -113,9 +114,11 @@ def neighbours() -> None:
             ours, peer = best_times(*(partial(cluster.allreduce, a) for a in (arrays, normal)))
             ratios[name] = ours / peer
         for size, base, calls in (("1 KiB", 256, 200), ("4 MiB", lanes, 30)):
-            steady = changing_shapes(cluster, [base] * calls)
-            changing = changing_shapes(cluster, list(range(base - calls // 2, base + calls // 2)))
-            ratios[f"A new shape at every call, {size}"] = changing / steady
+            lengths = list(range(base - calls // 2, base + calls // 2))
+            ratios[f"A new shape at every call, {size}"] = statistics.median(
+                changing_shapes(cluster, lengths) / changing_shapes(cluster, [base] * calls)
+                for _ in range(7)
+            )
     for name, ratio in ratios.items():
         report(name, f"{ratio:.1f} times FP32's time an element", "at most 3", ratio <= 3)
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -27,6 +27,8 @@ from prism.exact.formats import (
 from prism.exact.kulisch import Kulisch, State, Values
 from prism.exact.rounding import holders, narrowest
 
+_MANY_TERMS, _SHORT_TERM = 64, 512
+
 
 def exact_sum(
     arrays: Iterable[Any],
@@ -41,16 +43,28 @@ def exact_sum(
     if mixed) unless `dtype` names another, or "kulisch" for unrounded elements along a new last
     axis, or "auto" for the narrowest of all these that holds every sum exactly.
     """
-    terms, shape = flat_terms(arrays)
-    if not terms:
+    is_exact = accumulator_named(accumulator) == Accumulator.KULISCH_FIXED
+    terms: Sequence[Values]
+    if is_exact and _is_tall(arrays):
+        formats, count, shape = {format_of(arrays.dtype, "array 0")}, len(arrays), arrays.shape[1:]
+        terms = [Kulisch.of_rows(arrays.reshape(count, -1))]
+    else:
+        flat, shape = flat_terms(arrays)
+        terms, formats, count = flat, {format_of(term.dtype) for term in flat}, len(flat)
+    if not count:
         raise InputError("there is nothing to sum: give at least one array")
-    formats = {format_of(term.dtype) for term in terms}
     format = common_format(formats) if dtype is None else result_format(dtype)
-    bits = minimum_bits(len(terms)) if kulisch_bits is None else kulisch_width(kulisch_bits)
-    if accumulator_named(accumulator) == Accumulator.FP32_ARRIVAL:
+    bits = minimum_bits(count) if kulisch_bits is None else kulisch_width(kulisch_bits)
+    if not is_exact:
         require_float32(formats)
         terms = [arrival_sum(terms)]
     return to_array(Sum(terms), format, bits, shape)
+
+
+def _is_tall(arrays: Any) -> TypeGuard[Array]:
+    """Whether it is one array of many terms, each too short to be worth a NumPy call."""
+    is_long = type(arrays) in (np.ndarray, np.memmap) and arrays.ndim and len(arrays) >= _MANY_TERMS
+    return bool(is_long and 0 < arrays[0].size <= _SHORT_TERM)
 
 
 def require_float32(formats: Iterable[int]) -> None:

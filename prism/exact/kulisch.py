@@ -16,7 +16,7 @@ from prism.exact.formats import UNIT_EXPONENT, Array
 
 LIMB_BITS = 32
 FLOAT_LIMBS = 16  # limbs below this one stay far inside float64's range
-_TERMS_AT_ONCE = 16
+_TERMS_AT_ONCE, _VALUES_AT_ONCE = 16, 32768
 _ROWS_AT_ONCE = 64
 
 
@@ -73,10 +73,18 @@ class Kulisch:
         parts = [term for term in terms if isinstance(term, Kulisch)]
         floats = [term for term in terms if not isinstance(term, Kulisch)]
         with DefaultEnvironment():
-            for start in range(0, len(floats), _TERMS_AT_ONCE):
-                deposit = _deposit(np.array(floats[start : start + _TERMS_AT_ONCE], np.float64))
-                parts = [_add([*parts, deposit])]
-            return _add(parts)
+            return _add([*parts, Kulisch.of_rows(floats)] if floats else parts)
+
+    @staticmethod
+    def of_rows(rows: Sequence[Array] | Array) -> Kulisch:
+        """The exact sum of one or more rows. Short ones cost no Python statement each."""
+        step = max(_TERMS_AT_ONCE, _VALUES_AT_ONCE // max(1, len(rows[0])))
+        parts: list[Kulisch] = []
+        with DefaultEnvironment():
+            for start in range(0, len(rows), step):
+                total = _add([*parts, _deposit(np.array(rows[start : start + step], np.float64))])
+                parts = [total]
+        return total
 
     def normalized(self) -> Kulisch:
         """The same values in two's complement: limbs in [0, 2**32) under one signed top limb."""

@@ -116,6 +116,25 @@ def test_special_cases(values, dtype, bits):
     assert int.from_bytes(exact_sum(f32(*values), dtype).tobytes(), "little") == bits
 
 
+@pytest.mark.parametrize("kind", ["normal", "sparse", "bits", "minus zeros"])
+@pytest.mark.parametrize("shape", [(70_001,), (9000, 5), (64, 2, 3)])
+@pytest.mark.parametrize("dtype", [*FLOATS, np.int8, ">f4"])
+def test_an_array_of_many_short_terms(dtype, shape, kind):
+    native = np.dtype(dtype).newbyteorder("=")
+    values = random_values(np.random.default_rng(1), native, np.prod(shape), kind).reshape(shape)
+    if kind == "minus zeros":
+        values[...] = -0.0
+    elif kind == "bits":  # NaNs in every lane would hide the rest
+        with np.errstate(invalid="ignore"):
+            values[~np.isfinite(values) & (np.arange(values.size).reshape(shape) % 5 > 0)] = 1
+    terms = values.astype(dtype)[::-1]
+    expected = expected_sum(list(values), np.float32)
+    assert_same_bits(exact_sum(terms, np.float32), expected)
+    bits = 278 + (len(values) - 1).bit_length()
+    elements = b"".join(element(total, bits) for total in true_sums(list(values)))
+    assert exact_sum(terms, "kulisch").tobytes() == elements
+
+
 def test_partials_far_beyond_float64_still_cancel_and_overflow():
     def partial(*values):
         wire = b"".join(element(Fraction(value), 4096) for value in values)
