@@ -1,7 +1,7 @@
 """The default back end: the NumPy accumulator, on two cores where there are some to spare."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from prism.exact import Accumulator, Array, Sum, Values
@@ -11,25 +11,17 @@ _CORES_TO_SHARE = 4  # with fewer, the ranks need the rest
 
 
 class _SharedSum(Sum):
-    """Has another thread write the second half of the lanes."""
+    """Has another thread round the second half of the lanes."""
 
     def __init__(self, terms: Sequence[Values], pool: ThreadPoolExecutor) -> None:
         super().__init__(terms)
         self._pool = pool
 
     def round(self, out: Array) -> Array:
-        return self._share(Sum.round, out)
-
-    def to_elements(self, bits: int, out: Array | None = None) -> Array:
-        if out is None:
-            return super().to_elements(bits)
-        return self._share(lambda half, rows: half.to_elements(bits, rows), out)
-
-    def _share(self, write: Callable[[Sum, Array], Array], out: Array) -> Array:
         middle = self.lanes // 64 * 32
-        second = self._pool.submit(write, Sum([t[middle:] for t in self.terms]), out[middle:])
+        second = self._pool.submit(Sum([t[middle:] for t in self.terms]).round, out[middle:])
         try:
-            write(Sum([term[:middle] for term in self.terms]), out[:middle])
+            Sum([term[:middle] for term in self.terms]).round(out[:middle])
         finally:
             second.result()
         return out

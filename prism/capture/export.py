@@ -14,8 +14,9 @@ from prism.capture.sorter import Sorter
 from prism.errors import InputError, PrismError
 from prism.exact import Sum
 from prism.exact.arrays import to_array
+from prism.exact.compact import concatenate
 from prism.exact.formats import DTYPES, Array, Format
-from prism.exact.kulisch import Values, concatenate
+from prism.exact.kulisch import Values
 from prism.files import replacing
 from prism.wire.codes import ANY_FORMAT, Opcode, formats_in
 from prism.wire.train import Route

@@ -14,8 +14,9 @@ from prism.capture.operations import Answers, Stream
 from prism.capture.runs import Assumptions, Run
 from prism.capture.spool import Spool
 from prism.capture.topology import Flow
+from prism.exact.compact import concatenate
 from prism.exact.formats import Array
-from prism.exact.kulisch import Kulisch, Values, concatenate
+from prism.exact.kulisch import Kulisch, Values
 
 END = 2**33  # beyond any element
 _AFTER_MACS = slice(12, None)  # a cooked copy of a frame has no destination

@@ -15,16 +15,16 @@ import numpy as np
 
 from prism.exact import environment
 from prism.exact.bfloat import sum_pairs
+from prism.exact.compact import Addends, Scattered
 from prism.exact.elements import write_floats, write_sums
 from prism.exact.environment import DefaultEnvironment
 from prism.exact.formats import DTYPES, Array, Format, value_bytes
-from prism.exact.kulisch import FLOAT_LIMBS, Addends, Kulisch, Values, limb_unit
+from prism.exact.kulisch import FLOAT_LIMBS, Kulisch, Values, limb_unit
 from prism.exact.rounding import bits_of, round_into
 
 BLOCK_LANES = 49152  # long enough to hide the cost of a NumPy call, and short enough for the cache
 _LIMB_LANES = 4096
 _WORTH_PAIRING = 4096
-_NO_LANES = np.empty(0, np.intp)
 _FP16, _BF16, _INT8 = DTYPES[Format.FP16], DTYPES[Format.BF16], DTYPES[Format.INT8]
 
 
@@ -44,7 +44,9 @@ class Sum:
 
     def __init__(self, terms: Sequence[Values]) -> None:
         self.lanes = len(terms[0])
-        if Addends in map(type, terms):
+        kinds = set(map(type, terms))
+        self._has_limbs = Kulisch in kinds or Scattered in kinds
+        if Addends in kinds:
             terms = [row for t in terms for row in (t.rows if isinstance(t, Addends) else [t])]
         self.terms = terms
 
@@ -124,23 +126,24 @@ class Sum:
                         out[block][lanes] = exact.to_elements(bits)
         return out
 
-    def to_addends(self, first: Array) -> tuple[Array, list[Array]] | None:
-        """Writes a first float64 addend for every lane. Gives the lanes that need more, and those.
-
-        None if only the limbs can hold the sum.
-        """
-        if Kulisch in map(type, self.terms) or not environment.CAN_ROUND_UP:
+    def to_addends(self, first: Array, most: int) -> list[tuple[int, Array, Array]] | None:
+        """Writes a first float64 addend for every lane. Gives the later ones: each with its index
+        and its lanes. None if the sum needs limbs, or more than `most` addends."""
+        if self._has_limbs or not environment.CAN_ROUND_UP:
             return None
-        unsure = [_NO_LANES]
+        later = []
         with DefaultEnvironment():
-            for block, _, lower, upper in self._bounded_blocks():
+            for block, terms, lower, upper in self._bounded_blocks():
                 first[block] = upper
-                if lower is not None:
-                    unsure.append(np.flatnonzero(lower < upper) + block.start)
-            if not len(lanes := np.concatenate(unsure)):
-                return lanes, []
-            first[lanes], *more = _distil([np.asarray(t[lanes], np.float64) for t in self.terms])
-        return lanes, more
+                if lower is None or not len(lanes := np.flatnonzero(lower < upper)):
+                    continue
+                addends = list(_distil([np.asarray(term[lanes], np.float64) for term in terms]))
+                if len(addends) > most:
+                    return None
+                lanes += block.start
+                first[lanes] = addends[0]
+                later += [(index, lanes, addend) for index, addend in enumerate(addends)][1:]
+        return later
 
     def _bounded_blocks(self) -> Iterator[tuple[slice, Sequence[Values], Array | None, Array]]:
         """Each block's place, terms and bounds. With no lower bound, the upper one is exact."""
@@ -149,7 +152,7 @@ class Sum:
             block = slice(start, start + BLOCK_LANES)
             terms = self.terms if self.lanes <= BLOCK_LANES else [t[block] for t in self.terms]
             floats: Sequence[Array] | None = terms  # type: ignore[assignment]
-            if Kulisch in map(type, terms):
+            if self._has_limbs:
                 exact = Kulisch.total(terms)
                 terms, floats = [exact], _as_floats(exact)
             if floats is None or not environment.CAN_ROUND_UP:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -179,55 +179,8 @@ class Kulisch:
         return Kulisch(limbs, low, special)
 
 
-class Addends(Kulisch):
-    """Exact values as float64 rows, each column of which adds up to one. Most need one row.
-
-    Sums take the rows as they are, so the limbs are made only if something asks for them.
-    """
-
-    __slots__ = ("rows",)
-
-    def __init__(self, rows: Array) -> None:
-        self.rows = rows
-
-    def __len__(self) -> int:
-        return int(self.rows.shape[1])
-
-    def __getitem__(self, lanes: slice | Array) -> Addends:
-        return Addends(self.rows[:, lanes])
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in Kulisch.__slots__:
-            raise AttributeError(name)
-        exact = Kulisch.total(list(self.rows))
-        self.limbs, self.low, self.special = exact.limbs, exact.low, exact.special
-        return getattr(exact, name)
-
-
 # One term of a sum for a run of lanes: a one-dimensional array of a native type, or exact values.
 Values: TypeAlias = Array | Kulisch
-
-
-def concatenate(pieces: Sequence[Values]) -> Values:
-    """Consecutive runs of lanes as one. Differing formats meet in one that holds them all."""
-    if len(pieces) == 1:
-        return pieces[0]
-    arrays = [piece for piece in pieces if not isinstance(piece, Kulisch)]
-    if len(arrays) == len(pieces):
-        dtypes = {array.dtype for array in arrays}
-        with DefaultEnvironment():
-            return np.concatenate(arrays, dtype=dtypes.pop() if len(dtypes) == 1 else np.float32)
-    if Kulisch not in map(type, pieces):
-        return _join_rows(
-            [p.rows if isinstance(p, Addends) else np.asarray(p)[None] for p in pieces]
-        )
-    parts = [p if isinstance(p, Kulisch) else Kulisch.total([p]) for p in pieces]
-    joined = _spanning(parts, np.concatenate([part.special for part in parts]))
-    start = 0
-    for part in parts:
-        _rows(joined, part)[:, start : start + len(part)] = part.limbs
-        start += len(part)
-    return joined
 
 
 def _limbs_in_use(elements: Array, top_is_sign: bool) -> tuple[int, int]:
@@ -247,33 +200,24 @@ def _limbs_in_use(elements: Array, top_is_sign: bool) -> tuple[int, int]:
     return min(low, high - 1), high
 
 
-def _join_rows(pieces: Sequence[Array]) -> Addends:
-    joined = np.empty((max(map(len, pieces)), sum([rows.shape[1] for rows in pieces])))
-    rest = joined
-    with DefaultEnvironment():
-        for rows in pieces:
-            place, rest = rest[:, : rows.shape[1]], rest[:, rows.shape[1] :]
-            place[: len(rows)], place[len(rows) :] = rows, -0.0
-    return Addends(joined)
-
-
-def _spanning(parts: Sequence[Kulisch], special: Array) -> Kulisch:
+def spanning(parts: Sequence[Kulisch], special: Array) -> Kulisch:
     """Empty limbs that cover those of all the parts."""
     low = min((part.low for part in parts if len(part.limbs)), default=0)
     high = max((part.high for part in parts if len(part.limbs)), default=0)
     return Kulisch(np.zeros((high - low, len(special)), np.int64), low, special)
 
 
-def _rows(whole: Kulisch, part: Kulisch) -> Array:
+def rows_for(whole: Kulisch, part: Kulisch) -> Array:
+    """The limbs of `whole` that have the units of those of `part`."""
     return whole.limbs[part.low - whole.low :][: len(part.limbs)]
 
 
 def _add(parts: Sequence[Kulisch]) -> Kulisch:
     if len(parts) == 1:
         return parts[0]
-    total = _spanning(parts, parts[0].special.copy())
+    total = spanning(parts, parts[0].special.copy())
     for part in parts:
-        _rows(total, part)[...] += part.limbs
+        rows_for(total, part)[...] += part.limbs
     for part in parts[1:]:
         total.special += part.special
     return total

@@ -5,14 +5,14 @@ import fcntl
 import mmap
 import os
 import weakref
-from collections import defaultdict
+from bisect import bisect_left
 
 import numpy as np
 
 from prism.exact import Array
 
 ARENA_BYTES = 1 << 30  # address space only: pages exist once they are written
-_SMALLEST_BLOCK = 1 << 14
+_PAGE = 4096
 # A Python built for an old C library, as conda's is, lacks these and `os.memfd_create`.
 _MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
 _F_ADD_SEALS, _F_SEAL_SEAL, _F_SEAL_SHRINK = 1033, 1, 2
@@ -30,24 +30,34 @@ class Arena:
         fcntl.fcntl(self.descriptor, _F_ADD_SEALS, _F_SEAL_SHRINK | _F_SEAL_SEAL)
         self._memory = mmap.mmap(self.descriptor, ARENA_BYTES)
         self._address = np.frombuffer(self._memory, np.uint8).ctypes.data
-        self._used = 0
-        # The block freed last goes out first, while it is still in cache.
-        self._free: defaultdict[int, list[int]] = defaultdict(list)
+        # Taking the lowest gap that fits touches few pages, and those are still in cache.
+        self._gaps = [(0, ARENA_BYTES)]  # starts and ends, in order
+        self._freed: list[tuple[int, int]] = []  # an array may die at any moment, in any thread
         self._watches: dict[int, weakref.ref[Array]] = {}
 
     def allocate(self, size: int) -> Array | None:
-        block = max(_SMALLEST_BLOCK, 1 << (size - 1).bit_length())
-        free = self._free[block]
-        if free:
-            offset = free.pop()
-        elif self._used + block <= ARENA_BYTES:
-            offset, self._used = self._used, self._used + block
-        else:
+        gaps, freed, block = self._gaps, self._freed, -(-max(size, 1) // _PAGE) * _PAGE
+        while freed:
+            self._reopen(*freed.pop())
+        index = next((i for i, (start, end) in enumerate(gaps) if end - start >= block), None)
+        if index is None:
             return None
-        array = np.frombuffer(self._memory, np.uint8, size, offset)
+        start, end = gaps[index]
+        gaps[index : index + 1] = [(start + block, end)] * (start + block < end)
+        array = np.frombuffer(self._memory, np.uint8, size, start)
         # Every view of the array keeps it alive, so this fires after the last of them.
-        self._watches[offset] = weakref.ref(array, lambda _: free.append(offset))
+        self._watches[start] = weakref.ref(array, lambda _: freed.append((start, start + block)))
         return array
+
+    def _reopen(self, start: int, end: int) -> None:
+        gaps = self._gaps
+        del self._watches[start]
+        low = high = bisect_left(gaps, (start,))
+        if low and gaps[low - 1][1] == start:
+            low, start = low - 1, gaps[low - 1][0]
+        if high < len(gaps) and gaps[high][0] == end:
+            high, end = high + 1, gaps[high][1]
+        gaps[low:high] = [(start, end)]
 
     def hold(self, array: Array) -> tuple[Array, int] | None:
         """The bytes in this arena, copied in if need be, and their offset. None if it is full."""

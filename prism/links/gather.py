@@ -13,7 +13,8 @@ import numpy as np
 from prism.wire.train import VALUES_OFFSET, Train
 
 _MOST_FRAMES = 448  # in one call
-_UDP_SEGMENT, _MOST_SEGMENTS = 103, 64  # linux/udp.h
+_UDP_SEGMENT = 103  # linux/udp.h
+_MOST_SEGMENTS = 63  # the limit is 64, but some kernels count the headers against it
 _SEGMENT_OPTION = struct.Struct("NiiH0N")  # struct cmsghdr, and the segment size
 _LONGEST_ADDRESS = 128
 _PIECES = 3  # of a frame: its head, values and padding

@@ -160,7 +160,7 @@ class ShmLink(Link):
         return _RECORD.pack(_TRAIN, number) + _LOAN.pack(train.head(), *shape, offset, len(values))
 
     def _ring(self, peer: _Peer, message: bytearray, loans: list[int]) -> None:
-        returned = peer.to_return[:1024]
+        returned = peer.to_return[:4096]
         for number in returned:
             message += _RECORD.pack(_RETURN, number)
         try:

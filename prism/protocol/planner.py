@@ -176,10 +176,9 @@ class Plan:
         concrete = [Format.KULISCH if format == Format.AUTO else format for format in formats]
         fewest = min(values_per_frame(format, self._mtu, self.kulisch_bits) for format in concrete)
         # A switch below the root also holds its partials, and results on their way down.
-        usual = STREAM_BYTES // 3 if parent else STREAM_BYTES
-        if all(isinstance(child, Node) for child in node.children):
-            usual *= 2  # a frame of partials has few elements
-        limits = [self._settings.window_frames or usual // frame_bytes]
+        limits = [
+            self._settings.window_frames or STREAM_BYTES // frame_bytes // (3 if parent else 1)
+        ]
         for seat in [self._seats[child] for child in node.children if isinstance(child, int)]:
             limits += [seat.buffer_bytes // frame_bytes, seat.buffer_frames]
         room = min(site.buffer_bytes, site.profile.window_bytes // _SHARE) // frame_bytes

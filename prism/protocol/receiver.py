@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from prism.errors import FrameError
-from prism.exact.kulisch import Values, concatenate
+from prism.exact.compact import concatenate
+from prism.exact.kulisch import Values
 from prism.protocol.bindings import check_range, check_route
 from prism.protocol.machine import NEVER, Hop, Outbox
 from prism.protocol.sender import ANSWER_DELAY, FrameLog

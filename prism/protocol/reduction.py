@@ -28,7 +28,7 @@ from prism.wire.packing import Packer
 from prism.wire.train import Cargo, Parcel, Train, values_per_frame, void_cargo
 
 _MOST_PEERS = 4096
-_WIDEST_OUTPUT = 6  # times our own window
+_WIDEST_OUTPUT = 3  # times our own window
 _GATHERING = 0.05  # seconds that short pieces of a result may wait for more
 # Lanes, more than any tile. Shorter pieces are cheaper to join than to sum one by one.
 _WORTH_A_SUM = 16384

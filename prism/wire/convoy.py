@@ -9,8 +9,9 @@ from itertools import pairwise
 import numpy as np
 
 from prism.errors import FrameError
+from prism.exact.compact import interleave
 from prism.exact.formats import Array, value_bytes, value_sizes
-from prism.exact.kulisch import Values, concatenate
+from prism.exact.kulisch import Values
 from prism.wire.batch import rows_at
 from prism.wire.codes import ANY_FORMAT, FORMAT_MASKS, VERSION, Opcode, StreamFlag
 from prism.wire.frames import (
@@ -87,13 +88,9 @@ class Convoy:
 
     def values(self, accepted: int) -> Values:
         """Those of all the frames, whose formats must be in the `accepted` mask."""
-        pieces = [self.values_in(each, accepted) for each in sorted(set(self.formats.tobytes()))]
-        if len(pieces) == 1:
-            return pieces[0]
-        order = np.repeat(self.formats, self.counts).argsort(kind="stable")
-        places = np.empty_like(order)
-        places[order] = np.arange(len(order))
-        return concatenate(pieces)[places]
+        formats = sorted(set(self.formats.tobytes()))
+        pieces = {format: self.values_in(format, accepted) for format in formats}
+        return interleave(pieces, np.repeat(self.formats, self.counts))
 
 
 def is_mixed(frame: bytes) -> bool:

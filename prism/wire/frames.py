@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from prism.errors import FrameError
+from prism.exact.compact import interleave
 from prism.exact.formats import DTYPES, KULISCH_BITS, Array, Format, value_bytes
-from prism.exact.kulisch import Kulisch, Values, concatenate
+from prism.exact.kulisch import Kulisch, Values
 from prism.wire import codes
 from prism.wire.codes import (
     CONTROL_ENDPOINT,
@@ -286,13 +287,12 @@ def read_values(cargo: Cargo, kulisch_bits: int, accepted: int = codes.ANY_FORMA
         counts.append(count)
     if not by_format:
         return np.empty(0, np.float32)
-    lane_formats = np.repeat(formats, counts)
-    pieces = []
+    pieces = {}
     for format in sorted(by_format):
         payload = np.concatenate(by_format[format])
         count = len(payload) // value_bytes(format, kulisch_bits)
-        pieces.append(_group_values(format, count, payload, kulisch_bits, accepted))
-    return concatenate(pieces)[lane_formats.argsort(kind="stable").argsort()]
+        pieces[format] = _group_values(format, count, payload, kulisch_bits, accepted)
+    return interleave(pieces, np.repeat(formats, counts))
 
 
 def _group_values(format: int, count: int, payload: Array, bits: int, accepted: int) -> Values:

@@ -80,13 +80,13 @@ class Packer:
         return self._cargo(first, lanes, format, payload)
 
     def _fold(self, parts: list[Sum], lanes: int) -> Array | None:
-        """The payload of folded elements, unless they need limbs or might not fit their width."""
+        """The payload of folded elements, if that is the shorter and they surely fit."""
         firsts = self._allocate(8 * lanes).view(np.float64)
-        start, longer = 0, []
+        most, start, longer = value_bytes(Format.KULISCH, self._bits) // 8, 0, []
         for total in parts:
-            if (rest := total.to_addends(firsts[start : start + total.lanes])) is None:
+            if (later := total.to_addends(firsts[start : start + total.lanes], most)) is None:
                 return None
-            longer += [(row, start + rest[0], more) for row, more in enumerate(rest[1], 1)]
+            longer += [(row, start + some, more) for row, some, more in later]
             start += total.lanes
         rows = 1 + max([row for row, _, _ in longer], default=0)
         peaks = [finite_peak(values) for values in (firsts, *[more for _, _, more in longer])]

@@ -14,8 +14,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from prism.exact.accumulator import Sum
+from prism.exact.compact import Addends
 from prism.exact.formats import Array, Format, value_bytes
-from prism.exact.kulisch import Addends, Values
+from prism.exact.kulisch import Values
 from prism.wire.codes import (
     ETHERNET_HEADER_BYTES,
     ETHERTYPE,

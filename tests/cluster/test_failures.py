@@ -25,7 +25,7 @@ with prism.connect(sys.argv[1], 3) as comm:
         while sys.argv[2] == "loop":
             comm.allreduce(np.ones({LENGTH}, np.float32), timeout={TIMEOUT})
     except prism.OperationError:
-        pass
+        sys.stdin.read()  # or, if it is a call behind, the others would fail on a mismatch
     for _ in range(3):
         with contextlib.suppress(prism.OperationError):
             comm.allreduce(np.float32(1))
@@ -58,7 +58,7 @@ def keep_reducing(comm, calls):
 )
 def test_survivors_name_who_is_missing_and_go_on_when_it_is_back(link, victim, blow, message):
     with prism.Cluster("2x2", link) as cluster, ExitStack() as stack:
-        other = stack.enter_context(python(RANK, cluster.address, "loop"))
+        other = stack.enter_context(python(RANK, cluster.address, "loop", stdin=subprocess.PIPE))
         stack.callback(other.kill)
         comms = [stack.enter_context(prism.connect(cluster.address, rank)) for rank in range(3)]
         pool = stack.enter_context(ThreadPoolExecutor(3))
@@ -76,6 +76,7 @@ def test_survivors_name_who_is_missing_and_go_on_when_it_is_back(link, victim, b
             assert message in str(error) or message.split(" was ")[0] in str(error)
             assert seconds < TIMEOUT + 2
 
+        other.stdin.close()
         if blow == signal.SIGSTOP:
             os.kill(pid, signal.SIGCONT)
         elif victim == "rank":

@@ -9,7 +9,7 @@ from dataclasses import replace
 from prism.backends import create_backend
 from prism.errors import FrameError, NotRepresentableError
 from prism.exact import Accumulator, Sum, arrival_sum
-from prism.exact.kulisch import concatenate
+from prism.exact.compact import concatenate
 from prism.protocol.admission import Station
 from prism.protocol.bindings import answered_route, check_route, incoming_route, outgoing_route
 from prism.protocol.machine import NEVER

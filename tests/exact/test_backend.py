@@ -3,7 +3,7 @@ import pytest
 
 from prism.backends.numpy import NumpyBackend
 from prism.errors import NotRepresentableError
-from tests.oracle import assert_same_bits, element, expected_sum, random_values, true_sums
+from tests.oracle import assert_same_bits, expected_sum, random_values
 
 LANES = 600_001
 
@@ -14,9 +14,6 @@ def test_a_sum_shared_between_two_threads_has_the_same_bits():
     total = NumpyBackend(cores=8).add([np.resize(term, LANES) for term in short])
     expected = np.resize(expected_sum(short), LANES)
     assert_same_bits(total.round(np.empty(LANES, np.float32)), expected)
-    elements = np.frombuffer(b"".join(element(s, 280) for s in true_sums(short)), np.uint8)
-    rows = total.to_elements(280, np.empty((LANES, 36), np.uint8))
-    assert_same_bits(rows, np.resize(elements, rows.shape))
 
 
 def test_an_error_in_the_other_thread_is_raised():

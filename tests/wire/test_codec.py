@@ -5,7 +5,7 @@ import pytest
 
 from prism.errors import FrameError
 from prism.exact import Format, Kulisch, Sum
-from prism.exact.kulisch import concatenate
+from prism.exact.compact import concatenate
 from prism.wire.batch import find_trains
 from prism.wire.context import encode_pages
 from prism.wire.frames import (

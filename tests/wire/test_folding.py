@@ -1,5 +1,6 @@
 """Kulisch elements that are kept as float64 addends must be the same elements on any wire."""
 
+import tracemalloc
 from contextlib import closing
 from fractions import Fraction
 
@@ -8,10 +9,11 @@ import pytest
 
 from prism.errors import FrameError, NotRepresentableError
 from prism.exact import Format, Kulisch, Sum, to_fractions
-from prism.exact.kulisch import concatenate
+from prism.exact.compact import concatenate
 from prism.links import open_link
 from prism.protocol.machine import Hop
 from prism.wire.codes import NATIVE_MASK
+from prism.wire.convoy import read_together
 from prism.wire.frames import decode, read_values
 from prism.wire.packing import Packer
 from prism.wire.train import Train, frames_of
@@ -54,7 +56,7 @@ def test_folded_elements_have_the_right_frames_and_the_right_sum(name, kind):
     for term in terms:
         term[:2] = -0.0, 0.0
     cargoes = [packed(terms[:6]), packed(terms[6:])]
-    assert all(cargo.folded_bits for cargo in cargoes)
+    assert cargoes[1].folded_bits and len(cargoes[0].payload) <= 37 * LANES
     train = Train(ROUTE, 0, cargoes[0])
     assert on_the_wire(train) == expected_bytes(terms[:6])
     assert train.wire_bytes == sum(map(len, frames_of(train)))
@@ -73,6 +75,32 @@ def test_an_element_takes_no_more_addends_than_it_needs(values, size):
     assert len(packed(terms).payload) == 10 * size
 
 
+def test_one_very_wide_element_does_not_make_folded_ones_longer_than_their_bytes():
+    terms = [np.ones(100, np.float32) for _ in range(5)]
+    for term, exponent in zip(terms, range(120, -149, -60), strict=True):
+        term[7] = 2.0**exponent
+    assert packed(terms).payload.tobytes() == expected_bytes(terms)
+
+
+def test_a_wide_value_in_a_mixed_frame_costs_no_limbs_for_its_neighbours():
+    terms = [np.ones(200_000, np.float32), np.zeros(200_000, np.float32)]
+    terms[0][::4000], terms[1][::4000] = 1e30, 1e-40
+    cargoes = Packer(Format.AUTO, 200_000, 9000, 281).pack(Sum(terms), 0)
+    frames = [frame for cargo in cargoes for frame in frames_of(Train(ROUTE, 0, cargo))]
+    for read in (
+        lambda: read_together(frames, 281),
+        lambda: (decode(f, 9000, 281) for f in frames),
+    ):
+        tracemalloc.start()
+        values = [read_values(train.cargo, 281) for train in read()]
+        held = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+        assert held < 6 * 200_000
+        some = slice(3990, 12_001)
+        expected = expected_bytes([term[some] for term in terms], 281)
+        assert Sum([concatenate(values)[some]]).to_elements(281).tobytes() == expected
+
+
 def test_runs_of_every_kind_join_without_losing_a_bit_or_a_sign():
     short = [np.array([-0.0, 1, np.inf], np.float32)]
     long = [np.array([1, -0.0], np.float32), np.array([2**-90, -0.0], np.float32)]
@@ -80,7 +108,14 @@ def test_runs_of_every_kind_join_without_losing_a_bit_or_a_sign():
     expected = 2 * expected_bytes(short) + expected_bytes(long)
     assert Sum([concatenate(runs)]).to_elements(283).tobytes() == expected
     with_limbs = concatenate([*runs, Kulisch.total(long)])
-    assert Sum([with_limbs]).to_elements(283).tobytes() == expected + expected_bytes(long)
+    expected += expected_bytes(long)
+    assert Sum([with_limbs]).to_elements(283).tobytes() == expected
+    assert (
+        Sum([with_limbs[np.array([8, 0])]]).to_elements(283).tobytes()
+        == expected[8 * 37 :][:37] + expected[:37]
+    )
+    again = concatenate([with_limbs[:4], with_limbs[4:], runs[2]])
+    assert Sum([again]).to_elements(283).tobytes() == expected + expected_bytes(long)
 
 
 def test_a_sum_that_is_too_wide_is_refused_when_it_is_packed_and_not_when_it_is_sent():
