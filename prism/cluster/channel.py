@@ -19,6 +19,7 @@ from urllib.parse import unquote, urlsplit
 
 from prism.errors import InputError, LinkError
 from prism.files import read_text
+from prism.links import Link
 from prism.protocol.messages import Message
 
 UPGRADE = "prism-channel/1"
@@ -203,6 +204,26 @@ class Channel:
         *self._lines, self._partial = (self._partial + data).split(b"\n")
 
 
+def describe(link: Link) -> dict[str, Any]:
+    """The part of a hello that every kind of member has."""
+    return {
+        "mtu": min(link.port_mtus),
+        "buffer_bytes": link.buffer_bytes,
+        "buffer_frames": link.buffer_frames,
+        "dialect": link.dialect,
+    }
+
+
+def require_one_dialect(hello: dict[str, Any], welcome: dict[str, Any]) -> None:
+    """Both ends check, since the older one may not know to."""
+    members, managers = (words.get("dialect", Link.dialect) for words in (hello, welcome))
+    if members != managers:
+        raise InputError(
+            f"the manager runs {'an older' if managers < members else 'a newer'} release of prism, "
+            "whose link this one would misread; install the same release on both"
+        )
+
+
 def open_channel(
     address: Address, hello: Callable[[str], dict[str, Any]], timeout: float
 ) -> tuple[Channel, dict[str, Any]]:
@@ -222,13 +243,14 @@ def open_channel(
         assert connection.sock is not None
         channel = Channel(connection.sock.dup())
         try:
-            channel.send_json(hello(link))
+            channel.send_json(greeting := hello(link))
             channel.socket.settimeout(timeout)
             while (welcome := channel.receive_json()) is None:
                 pass
             channel.socket.setblocking(False)
             if "error" in welcome:
                 raise InputError(welcome["error"])
+            require_one_dialect(greeting, welcome)
         except BaseException:
             channel.socket.close()
             raise

@@ -11,7 +11,7 @@ from itertools import count, islice
 from typing import Any
 
 from prism.cluster.access import EVERYWHERE, is_loopback
-from prism.cluster.channel import Channel, ChannelClosedError
+from prism.cluster.channel import Channel, ChannelClosedError, require_one_dialect
 from prism.cluster.member import BACKLOG_PAUSE
 from prism.cluster.pump import Alarm
 from prism.cluster.spec import ClusterSpec
@@ -168,7 +168,9 @@ class ManagerService:
                     f"this cluster's {self.spec.link} link does not leave its host; for other "
                     "hosts, use udp or ethernet and listen on an address that they reach"
                 )
-            member, welcome = self._seat(hello, now)
+            welcome = {"dialect": self.link.dialect}
+            require_one_dialect(hello, welcome)
+            member, seating = self._seat(hello, now)
         except InputError as error:
             channel.send_json({"error": str(error)})
             raise ChannelClosedError from None
@@ -176,7 +178,7 @@ class ManagerService:
             raise ChannelClosedError from None
         self._members[channel], self.channels[member] = member, channel
         # It leaves with this turn's messages, so that a rank has its numbering when it connects.
-        channel.queue_json(welcome)
+        channel.queue_json(welcome | seating)
         self._backlogged.add(channel)
 
     def _seat(self, hello: dict[str, Any], now: float) -> tuple[Member, dict[str, Any]]:

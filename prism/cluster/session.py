@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from prism.cluster.calls import seconds
-from prism.cluster.channel import Channel, ManagerAwayError, open_channel, parse_address
+from prism.cluster.channel import Channel, ManagerAwayError, describe, open_channel, parse_address
 from prism.cluster.member import RECONNECT_PAUSE, Member
 from prism.cluster.spec import rank_mac
 from prism.cluster.witness import Witness
@@ -75,8 +75,6 @@ class Session:
             "group": self._group,
             "members": self._members,
             "mac": self._mac.hex(":"),
-            "mtu": min(self.member.link.port_mtus),
-            "buffer_bytes": self.member.link.buffer_bytes,
-            "buffer_frames": self.member.link.buffer_frames,
             "has_history": self.member.machine.has_history,
+            **describe(self.member.link),
         }

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from prism.cluster.access import is_loopback
-from prism.cluster.channel import Address, Channel, open_channel, token_from_environment
+from prism.cluster.channel import Address, Channel, describe, open_channel, token_from_environment
 from prism.cluster.descriptors import prepare_for_many_members
 from prism.cluster.heap import keep_freed_memory
 from prism.cluster.member import Member
@@ -100,9 +100,7 @@ class SwitchService:
             "switch": self.name,
             "outline": self.spec.outline(self.name),
             "address": self.link.address,
-            "mtu": min(self.link.port_mtus),
-            "buffer_bytes": self.link.buffer_bytes,
-            "buffer_frames": self.link.buffer_frames,
+            **describe(self.link),
         }
 
     def _handle(self, message: Message, now: float) -> None:

@@ -21,6 +21,7 @@ class Link(ABC):
     port_mtus: Sequence[int] = (MTUS[-1],)
     buffer_bytes: int  # frame bytes that can wait here without being dropped
     buffer_frames = 1 << 30  # and how many frames, however short
+    dialect = 1  # of what the link wraps frames in; ends that differ would misread each other
 
     def __init__(self) -> None:
         self.drops: Counter[str] = Counter()

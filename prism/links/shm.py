@@ -58,6 +58,7 @@ class ShmLink(Link):
     """Addresses are names of abstract Unix sockets, which leave nothing on disk."""
 
     buffer_bytes = 1 << 28
+    dialect = 2
 
     def __init__(self, listen: str | None) -> None:
         super().__init__()

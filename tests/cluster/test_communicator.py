@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import prism
+from prism.cluster.channel import require_one_dialect
 from tests.cluster.support import LINKS, on_every_rank, outcome, wait_for
 from tests.oracle import TYPES, assert_same_bits, element, expected_sum, random_values, true_sums
 
@@ -180,3 +181,20 @@ def test_joining_wrongly_is_explained(cluster):
     with socket.socket() as unused, pytest.raises(prism.LinkError, match="cannot reach"):
         unused.bind(("127.0.0.1", 0))
         prism.connect(f"127.0.0.1:{unused.getsockname()[1]}", 0, timeout=0.2)
+
+
+@pytest.mark.parametrize("theirs, age", [(1, "a newer"), (99, "an older")])
+def test_a_release_with_other_shm_records_is_refused_at_once(monkeypatch, theirs, age):
+    with prism.Cluster("1", link="shm") as running:
+        with monkeypatch.context() as patch:
+            patch.setattr("prism.links.shm.ShmLink.dialect", theirs)
+            with pytest.raises(prism.InputError, match=f"the manager runs {age} release of prism"):
+                prism.connect(running.address, 0)
+        with prism.connect(running.address, 0) as comm:
+            assert comm.allreduce(np.float32(3)) == 3
+
+
+def test_a_member_refuses_a_manager_that_is_too_old_to_check():
+    require_one_dialect({"dialect": 1}, {"ranks": [0]})
+    with pytest.raises(prism.InputError, match="an older release"):
+        require_one_dialect({"dialect": 2}, {"ranks": [0]})
