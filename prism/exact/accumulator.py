@@ -154,7 +154,7 @@ class Sum:
             floats: Sequence[Array] | None = terms  # type: ignore[assignment]
             if self._has_limbs:
                 exact = Kulisch.total(terms)
-                terms, floats = [exact], _as_floats(exact)
+                terms, floats = [exact], as_floats(exact)
             if floats is None or not environment.CAN_ROUND_UP:
                 unbounded = np.full(len(terms[0]), np.inf)
                 yield block, terms, -unbounded, unbounded
@@ -221,7 +221,7 @@ def _distil(terms: list[Array]) -> Iterator[Array]:
         terms = errors
 
 
-def _as_floats(exact: Kulisch) -> list[Array] | None:
+def as_floats(exact: Kulisch) -> list[Array] | None:
     """Float64 terms with the same sum, largest first so that partial sums stay short."""
     if (
         exact.high > FLOAT_LIMBS

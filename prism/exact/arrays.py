@@ -45,7 +45,7 @@ def exact_sum(
     """
     is_exact = accumulator_named(accumulator) == Accumulator.KULISCH_FIXED
     terms: Sequence[Values]
-    if is_exact and _is_tall(arrays):
+    if is_exact and is_tall(arrays):
         formats, count, shape = {format_of(arrays.dtype, "array 0")}, len(arrays), arrays.shape[1:]
         terms = [Kulisch.of_rows(arrays.reshape(count, -1))]
     else:
@@ -61,7 +61,7 @@ def exact_sum(
     return to_array(Sum(terms), format, bits, shape)
 
 
-def _is_tall(arrays: Any) -> TypeGuard[Array]:
+def is_tall(arrays: Any) -> TypeGuard[Array]:
     """Whether it is one array of many terms, each too short to be worth a NumPy call."""
     is_long = type(arrays) in (np.ndarray, np.memmap) and arrays.ndim and len(arrays) >= _MANY_TERMS
     return bool(is_long and 0 < arrays[0].size <= _SHORT_TERM)

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from prism.errors import InputError
-from prism.exact.accumulator import BLOCK_LANES, two_sum, widen
-from prism.exact.arrays import flat_term, require_list
+from prism.exact.accumulator import BLOCK_LANES, as_floats, two_sum, widen
+from prism.exact.arrays import flat_term, is_tall, require_list
 from prism.exact.environment import DefaultEnvironment
 from prism.exact.formats import Array, Format, format_of
+from prism.exact.kulisch import Kulisch
 
 _MOST_BORROWED = 16  # a borrowed term may be a contiguous copy, and those must not pile up
 
@@ -34,6 +35,13 @@ class PartialSum:
         """The sum of terms that will not change while it is in use."""
         require_list(terms)
         total = PartialSum()
+        if is_tall(terms):
+            total.formats.add(format_of(terms.dtype, "term 0"))
+            total.count, total.shape = len(terms), terms.shape[1:]
+            addends = as_floats(Kulisch.of_rows(terms.reshape(total.count, -1)).normalized())
+            assert addends is not None  # no sum of native terms is beyond float64
+            total._loose = addends
+            return total
         # A generator may hand over the same buffer again.
         may_borrow = isinstance(terms, Sequence | np.ndarray)
         for term in terms:

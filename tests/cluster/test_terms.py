@@ -52,6 +52,16 @@ def test_a_partial_sum_loses_nothing(count, collect):
     assert [row.tobytes() for row in elements] == [element(s, 290) for s in true_sums(terms)]
 
 
+def test_an_array_of_many_short_terms_loses_nothing_and_takes_more():
+    terms = awkward_terms(101, lanes=60)
+    total = prism.PartialSum.of(np.stack(terms[:100]))
+    for count in (100, 101):
+        elements = Sum(total.terms).to_elements(290)
+        assert total.count == count
+        assert list(map(bytes, elements)) == [element(s, 290) for s in true_sums(terms[:count])]
+        total.add(terms[100])
+
+
 @pytest.mark.parametrize("bits", [278, 280, 281, 288, 4096])
 def test_elements_hold_every_exponent_and_a_few_long_sums(bits):
     powers = 2.0 ** np.arange(-149, 127)
@@ -92,6 +102,14 @@ def cluster(request):
 
 def dealt(terms, edges):
     return [terms[start:end] for start, end in pairwise(edges)]
+
+
+@pytest.mark.parametrize("name", ["FP16", "BF16", "FP32"])
+def test_the_elements_of_vectors_are_terms_too(cluster, name):
+    values = random_values(np.random.default_rng(0), TYPES[name], 1000, "normal")
+    hands = dealt(values, (0, 700, 700, 701, 1000))
+    for result in on_every_rank(cluster, lambda comm: comm.allreduce_terms(hands[comm.rank])):
+        assert_same_bits(result, expected_sum(list(values[:, None])).reshape(()))
 
 
 def test_the_bits_do_not_depend_on_who_holds_the_terms(cluster):
