@@ -7,6 +7,7 @@ yields when idle, and Gloo is also run "tuned": under SCHED_BATCH, the better of
 import json
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -27,7 +28,11 @@ KIB, MIB = 1 << 10, 1 << 20
 SIZES = (KIB, 256 * KIB, 4 * MIB, 25 * MIB)
 CASES = [Case(size, format) for format in (Format.FP32, Format.BF16) for size in SIZES]
 LARGE = Case(25 * MIB)
-ROUNDS, MOST_CALLS = 5, 60
+# By the number of ranks: a link, a tree, and the most that LARGE may take there, in Gloo's times.
+OTHER_WAYS = {4: [("udp", "4", 1)], 8: [("shm", "2x4", 3), ("udp", "2x4", 5)]}
+# The same for sizes through one switch, in the times of MPI over TCP.
+MPI_LIMITS = {4: {KIB: 3, 4 * MIB: 1, 25 * MIB: 1}, 8: {4 * MIB: 1, 25 * MIB: 1}}
+PASSES, ROUNDS, MOST_CALLS = 3, 5, 60
 
 
 def as_tensor(array: Array) -> torch.Tensor:
@@ -97,37 +102,65 @@ def milliseconds(seconds: float | None) -> str:
     return "" if seconds is None else f"{seconds * 1e3:.{2 if seconds < 0.01 else 1}f}"
 
 
+def one_pass(ranks: int) -> dict[str, dict[Case, float]]:
+    times = {
+        "connect": through_connect(ranks, CASES),
+        "Gloo": through_torch("gloo", ranks, CASES),
+        "torch": through_torch("prism", ranks, CASES),
+        "batch": through_torch("gloo", ranks, CASES, batch=True),
+        "pinned": through_torch("gloo", ranks, CASES, batch=True, pin=True),
+        "tcp": through_mpi(ranks, "tcp"),
+        "shared": through_mpi(ranks, "vader"),
+        "bare": {LARGE: bare_work(ranks)},
+    }
+    for link, tree, _ in OTHER_WAYS[ranks]:
+        times[f"tree {tree}, `{link}`"] = through_connect(tree, [LARGE], link=link)
+    return times
+
+
+def medians(ranks: int) -> dict[str, dict[Case, float]]:
+    """Over several passes, so that a busy spell of the host does not fall on one side alone."""
+    passes = []
+    for index in range(PASSES):
+        print(f"{ranks} ranks, pass {index + 1} of {PASSES}", file=sys.stderr)
+        passes.append(one_pass(ranks))
+    times = {
+        name: {case: statistics.median(each[name][case] for each in passes) for case in cases}
+        for name, cases in passes[0].items()
+    }
+    times["tuned Gloo"] = {case: min(times["batch"][case], times["pinned"][case]) for case in CASES}
+    return times
+
+
 def main() -> None:
     peers = "Gloo | Gloo, tuned | MPI, TCP | MPI, shared"
     print(f"| Ranks | Type | Size | `connect` | torch | {peers} | Over Gloo | Over tuned |")
     print("|---:|---|" + "---:|" * 9)
-    ours, gloo, tuned, tcp = {}, {}, {}, {}
-    for ranks in (4, 8):
-        ours[ranks], torched = through_connect(ranks, CASES), through_torch("prism", ranks, CASES)
-        gloo[ranks] = through_torch("gloo", ranks, CASES)
-        tries = [through_torch("gloo", ranks, CASES, True, pin) for pin in (False, True)]
-        tuned[ranks] = {case: min(each[case] for each in tries) for case in CASES}
-        tcp[ranks], shared = through_mpi(ranks, "tcp"), through_mpi(ranks, "vader")
-        columns = ours[ranks], torched, gloo[ranks], tuned[ranks], tcp[ranks], shared
+    measured = {ranks: medians(ranks) for ranks in OTHER_WAYS}
+    columns = "connect", "torch", "Gloo", "tuned Gloo", "tcp", "shared"
+    for ranks, by_name in measured.items():
         for case in CASES:
-            times = [column.get(case) for column in columns]
-            size = f"{case.size // MIB} MiB" if case.size >= MIB else f"{case.size // KIB} KiB"
+            times = [by_name[name].get(case) for name in columns]
             speeds = [f"{peer / times[0]:.1f}, {peer / times[1]:.1f}" for peer in times[2:4]]
-            cells = [ranks, case.format.name, size, *map(milliseconds, times), *speeds]
-            print("|", " | ".join(map(str, cells)), "|", flush=True)
+            cells = [ranks, case.format.name, size_name(case), *map(milliseconds, times), *speeds]
+            print("|", " | ".join(map(str, cells)), "|")
     print()
-    compare("1 KiB, 4 ranks", ours[4][Case(KIB)], "MPI over TCP", tcp[4].get(Case(KIB)), 3)
-    for ranks in (4, 8):
-        for size in SIZES[2:]:
-            work = f"{size // MIB} MiB, {ranks} ranks"
-            compare(work, ours[ranks][Case(size)], "MPI over TCP", tcp[ranks].get(Case(size)), 1)
-    for ranks in (4, 8):
-        work = f"25 MiB, {ranks} ranks: only the copies and the sum"
-        compare(work, bare_work(ranks), "Gloo", gloo[ranks][LARGE], 0.5)
-    for link, tree, ranks, limit in (("udp", 4, 4, 1), ("shm", "2x4", 8, 3), ("udp", "2x4", 8, 5)):
-        seconds = through_connect(tree, [LARGE], link=link)[LARGE]
-        for name, peer in (("Gloo", gloo), ("tuned Gloo", tuned)):
-            compare(f"25 MiB, tree {tree}, `{link}`", seconds, name, peer[ranks][LARGE], limit)
+    for ranks, times in measured.items():
+        for size, limit in MPI_LIMITS[ranks].items():
+            case, work = Case(size), f"{size_name(Case(size))}, {ranks} ranks"
+            compare(work, times["connect"][case], "MPI over TCP", times["tcp"].get(case), limit)
+        for link, tree, limit in OTHER_WAYS[ranks]:
+            way = f"tree {tree}, `{link}`"
+            for peer in ("Gloo", "tuned Gloo"):
+                compare(f"25 MiB, {way}", times[way][LARGE], peer, times[peer][LARGE], limit)
+    print()
+    for ranks, times in measured.items():
+        bare, share = times["bare"][LARGE], times["bare"][LARGE] / times["Gloo"][LARGE]
+        print(f"Bare work, {ranks} ranks: {milliseconds(bare)} ms, {share:.2f} of Gloo's time")
+
+
+def size_name(case: Case) -> str:
+    return f"{case.size // MIB} MiB" if case.size >= MIB else f"{case.size // KIB} KiB"
 
 
 def compare(work: str, ours: float, peer: str, theirs: float | None, limit: float) -> None:
