@@ -22,9 +22,9 @@ from prism.exact.formats import DTYPES, Array, Format, value_bytes
 from prism.exact.kulisch import FLOAT_LIMBS, Kulisch, Values, limb_unit
 from prism.exact.rounding import bits_of, round_into
 
-BLOCK_LANES = 49152  # long enough to hide the cost of a NumPy call, and short enough for the cache
+BLOCK_LANES = 32768  # long enough to hide the cost of a NumPy call, and short enough for the cache
 _LIMB_LANES = 4096
-_WORTH_PAIRING = 4096
+_WORTH_PAIRING, _WORTH_STAGING = 4096, 8192
 _FP16, _BF16, _INT8 = DTYPES[Format.FP16], DTYPES[Format.BF16], DTYPES[Format.INT8]
 
 
@@ -67,7 +67,7 @@ class Sum:
 
     def _round_blocks(self, out: Array) -> None:
         unsure = []
-        for block, _, lower, upper in self._bounded_blocks():
+        for block, _, lower, upper in self._bounded_blocks(out):
             result = out[block]
             round_into(result, upper)
             if lower is not None:
@@ -102,7 +102,7 @@ class Sum:
         """The sum as float64: exact where that is possible, and otherwise rounded to odd."""
         out = np.empty(self.lanes)
         with DefaultEnvironment():
-            for block, terms, lower, upper in self._bounded_blocks():
+            for block, terms, lower, upper in self._bounded_blocks(out):
                 out[block] = upper
                 if lower is not None:
                     for lanes, exact in _limb_sums(terms, np.flatnonzero(lower < upper)):
@@ -133,7 +133,7 @@ class Sum:
             return None
         later = []
         with DefaultEnvironment():
-            for block, terms, lower, upper in self._bounded_blocks():
+            for block, terms, lower, upper in self._bounded_blocks(first):
                 first[block] = upper
                 if lower is None or not len(lanes := np.flatnonzero(lower < upper)):
                     continue
@@ -145,9 +145,16 @@ class Sum:
                 later += [(index, lanes, addend) for index, addend in enumerate(addends)][1:]
         return later
 
-    def _bounded_blocks(self) -> Iterator[tuple[slice, Sequence[Values], Array | None, Array]]:
-        """Each block's place, terms and bounds. With no lower bound, the upper one is exact."""
+    def _bounded_blocks(
+        self, out: Array | None = None
+    ) -> Iterator[tuple[slice, Sequence[Values], Array | None, Array]]:
+        """Each block's place, terms and bounds. With no lower bound, the upper one is exact.
+
+        Until it is given, a block of `out` serves as scratch, which also brings it into the cache.
+        """
         was_exact = True
+        if out is not None and (out.itemsize < 4 or not out.flags.c_contiguous):
+            out = None
         for start in range(0, self.lanes, BLOCK_LANES):
             block = slice(start, start + BLOCK_LANES)
             terms = self.terms if self.lanes <= BLOCK_LANES else [t[block] for t in self.terms]
@@ -159,17 +166,18 @@ class Sum:
                 unbounded = np.full(len(terms[0]), np.inf)
                 yield block, terms, -unbounded, unbounded
                 continue
+            words = _scratch.planes[3] if out is None else out[block].view(np.int32)
             # Neighbouring blocks tend to be alike, so the lower bound is rarely wasted.
-            lower, upper, is_exact = _bounds(floats, with_lower=not was_exact)
+            lower, upper, is_exact = _bounds(floats, words, with_lower=not was_exact)
             if was_exact and not is_exact:
-                lower, upper, _ = _bounds(floats, with_lower=True)
+                lower, upper, _ = _bounds(floats, words, with_lower=True)
             was_exact = is_exact
             yield block, terms, None if is_exact else lower, upper
 
 
-def _bounds(terms: Sequence[Array], with_lower: bool) -> tuple[Array, Array, bool]:
+def _bounds(terms: Sequence[Array], words: Array, with_lower: bool) -> tuple[Array, Array, bool]:
     lanes = len(terms[0])
-    lower, upper, wide, words = (plane[:lanes] for plane in _scratch.planes)
+    lower, upper, wide, words = (plane[:lanes] for plane in (*_scratch.planes[:3], words))
     environment.start_rounding_up()
     widen(terms[0], upper, words)
     if with_lower:
@@ -187,6 +195,12 @@ def _bounds(terms: Sequence[Array], with_lower: bool) -> tuple[Array, Array, boo
 
 def widen(term: Array, out: Array, words: Array) -> None:
     """`out[...] = term`, without NumPy's slow element-by-element casts of 16-bit floats."""
+    if term.itemsize == 4 and len(term) >= _WORTH_STAGING:
+        # A cast waits for each cache line in turn, where a plain copy fetches many at once.
+        staged = words.view(np.float32)
+        staged[...] = term
+        out[...] = staged
+        return
     if term.itemsize != 2 or len(term) < 1024:
         out[...] = term
         return

@@ -55,6 +55,7 @@ def test_outside_vectors():
 @pytest.mark.parametrize("seed", range(6))
 def test_every_form_of_a_random_sum_matches_fractions(seed, kind, monkeypatch):
     monkeypatch.setattr(accumulator, "BLOCK_LANES", 1100)
+    monkeypatch.setattr(accumulator, "_WORTH_STAGING", 1000)
     monkeypatch.setattr(environment, "CAN_ROUND_UP", seed != 5)
     rng = np.random.default_rng(seed)
     types = list(TYPES.values())
@@ -83,9 +84,9 @@ def test_each_step_is_reached_and_no_later_one(values, step, monkeypatch):
     reached = {1}
     bounds, total = accumulator._bounds, Kulisch.total
 
-    def spy_on_bounds(terms, with_lower):
+    def spy_on_bounds(terms, words, with_lower):
         reached.add(1 + with_lower)
-        return bounds(terms, with_lower)
+        return bounds(terms, words, with_lower)
 
     monkeypatch.setattr(accumulator, "_bounds", spy_on_bounds)
     monkeypatch.setattr(Kulisch, "total", lambda terms: reached.add(3) or total(terms))
