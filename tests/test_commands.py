@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.support import ROOT, prism
+from tests.support import ENVIRONMENT, ROOT, prism
 
 
 @pytest.mark.parametrize(
@@ -25,3 +25,10 @@ def test_the_demonstration_refuses_an_option_that_it_would_ignore(option):
 
 def test_a_file_name_cannot_drive_the_terminal():
     assert r"cannot read a\x1b[2J.pcap" in prism("decode", "a\x1b[2J.pcap", status=2).stderr
+
+
+def test_a_letter_that_the_locale_lacks_is_escaped(tmp_path):
+    (tmp_path / "a.paint").write_text("größe", encoding="utf-8")
+    ascii_only = ENVIRONMENT | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = prism("fabric", "check", "a.paint", cwd=tmp_path, env=ascii_only, status=1)
+    assert r"gr\xf6\xdfe has no value" in done.stdout

@@ -30,4 +30,4 @@ def install(
 @app.command()
 def path() -> None:
     """Print the plug-in's path, as for: tshark -X lua_script:PATH"""
-    print(dissector.PLUGIN)
+    typer.echo(bytes(dissector.PLUGIN))  # as the file system has it, whatever the locale

@@ -1,6 +1,7 @@
 """Finds the commands, and turns our errors into one line and an exit status."""
 
 import importlib
+import io
 import os
 import pkgutil
 import signal
@@ -35,6 +36,9 @@ def build_app(wanted: str | None = None) -> typer.Typer:
 def main() -> None:
     # We never call BLAS, and its thread pool costs every process start-up time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A name from a file may have letters that the locale lacks. Standard error does this already.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Unwind as on Ctrl-C, so that scratch files and processes are removed.
     for each in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(each) != signal.SIG_IGN:  # as under nohup
