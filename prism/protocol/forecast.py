@@ -37,15 +37,21 @@ class Forecast:
         self._period = 0
 
     def _best_period(self) -> int:
-        """The distance back to the place whose past is most like the present's."""
+        """The distance back to the place whose past is most like the present's.
+
+        A cycle that has repeated also explains its own first round. Otherwise the end of an earlier
+        run of that cycle would always match better, and we would expect this run to end at once.
+        """
         plans = [plan for _, plan in reversed(self._past)]
         best = longest = 0
         for period in [period for period, plan in enumerate(plans) if plan is plans[0]][1:]:
             length, most = 0, min(_LONGEST_MATCH, len(plans) - period)
-            if most <= longest:
+            if longest >= _LONGEST_MATCH:
                 break
             while length < most and plans[length] is plans[period + length]:
                 length += 1
+            if length >= period:
+                length += period
             if length > longest:
                 best, longest = period, length
         return best
