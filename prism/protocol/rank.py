@@ -158,7 +158,11 @@ class Rank(Machine):
             if call.transfer is None and may_start and in_flight <= _FRAMES_IN_FLIGHT:
                 self._begin(call)
             if transfer := call.transfer:
-                transfer.poll(now)
+                try:
+                    transfer.poll(now)
+                except OperationError as error:
+                    self.cancel(call, error)
+                    continue
                 may_start = may_start and transfer.has_sent_all
                 in_flight += transfer.frames_in_flight
                 if transfer.has_result and not transfer.ticket.confirmed:

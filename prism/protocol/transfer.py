@@ -24,6 +24,7 @@ from prism.wire.packing import Packer
 from prism.wire.train import Parcel, Route
 
 _DATA, _RESULT = int(Opcode.DATA), int(Opcode.RESULT)
+_WORTH_WRITING = 16384  # Kulisch elements; shorter pieces are cheaper to join than to write apart
 
 
 @dataclass(slots=True, eq=False)
@@ -164,6 +165,7 @@ class Transfer:
         sender, receiver, outbox = self._streams(), self._receiver, self._port.outbox
         if receiver is None:
             raise FrameError("V23", "this rank gets no result")
+        before = receiver.watermark
         cargo = receiver.receive(parcel, hop, now, outbox)
         if self.has_result:
             receiver.poll(now, outbox)
@@ -172,13 +174,10 @@ class Transfer:
             raise OperationError("the switch reported ACCUMULATION_INEXACT")
         # From here on the covered DATA is never resent, so the result may overwrite it.
         sender.acknowledge(cargo.end, now)
-        is_new = bool(receiver.ready)
-        while receiver.ready:
-            piece = receiver.ready.popleft()
-            self._store(piece.first, piece.values)
-        receiver.release(receiver.watermark)
         self.has_result = receiver.complete
-        return is_new
+        if self.has_result or self.ticket.output in DTYPES:  # others wait for the end of the turn
+            self._store_ready(receiver)
+        return receiver.watermark > before
 
     def receive_progress(self, frame: bytes, now: float) -> bool:
         """Tells whether it acknowledged anything new."""
@@ -208,6 +207,7 @@ class Transfer:
         sender.poll(now, port.outbox)
         self.deadline = sender.deadline
         if self._receiver:
+            self._store_ready(self._receiver)
             self._receiver.poll(now, port.outbox)
             self.deadline = min(self.deadline, self._receiver.deadline)
 
@@ -249,6 +249,17 @@ class Transfer:
         assert self._call is not None
         ticket = self.ticket
         return np.asarray(self._call.terms[0])[ticket.first : ticket.first + ticket.length]
+
+    def _store_ready(self, receiver: Receiver) -> None:
+        ready, watermark = receiver.ready, receiver.watermark
+        if not ready:
+            return
+        start, fewest = ready[0].first, 0 if self.ticket.output in DTYPES else _WORTH_WRITING
+        while ready:
+            end = max(ready[0].end, min(watermark, start + fewest))
+            self._store(start, receiver.take(start, end))
+            start = end
+        receiver.release(watermark)
 
     def _store(self, first: int, values: Values) -> None:
         call, ticket = self._call, self.ticket

@@ -46,6 +46,23 @@ def test_result_types(cluster):
     assert_same_bits(cluster.allreduce(halves, "auto"), np.full(3, 2, np.int8))
 
 
+def test_a_long_auto_result_whose_formats_keep_changing(cluster):
+    wide, narrow = inputs(count=1001, kind="normal"), inputs(np.float16, 1001)
+    kinds = [wide, [np.float32(x.astype(np.float32) > 0) for x in narrow], inputs(count=1001)]
+    arrays = [np.concatenate([np.tile(kind[r], 30) for kind in kinds * 2]) for r in range(4)]
+    once = b"".join(b"".join(element(s, 280) for s in true_sums(kind)) * 30 for kind in kinds)
+    assert cluster.allreduce(arrays, "auto", kulisch_bits=280).tobytes() == once * 2
+
+
+def test_a_result_too_wide_to_store_fails_only_its_call(cluster):
+    def work(comm):
+        x, narrow = np.ones(3_000_000, np.float32), {"kulisch_bits": 100}
+        error = outcome(comm.allreduce, x / 3, "auto", accumulator="fp32_arrival", **narrow)
+        return type(error), comm.allreduce(x[0])
+
+    assert on_every_rank(cluster, work) == [(prism.NotRepresentableError, 4)] * 4
+
+
 @pytest.mark.parametrize("shape", [(), (0,), (2, 0, 3), (1,)])
 def test_scalars_and_empty_arrays_keep_their_shape(cluster, shape):
     x = np.ones(shape, np.float16)
