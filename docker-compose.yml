@@ -44,7 +44,7 @@ services:
       context: .
       dockerfile: services/Dockerfile
       args:
-        BASE_IMAGE: "${PRISM_BASE_IMAGE:-python:3-slim}"
+        BASE_IMAGE: "${PRISM_BASE_IMAGE:-python:3.15-slim}"
   root:
     <<: *member
     command: [prism, switch, root]

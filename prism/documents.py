@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -34,7 +34,6 @@ _HINTS = (
     (r"^ *```", "remove the Markdown fence"),
 )
 
-Model = TypeVar("Model", bound=BaseModel)
 Place = Sequence[str | int]  # keys and indices from the top of the document
 
 
@@ -70,7 +69,7 @@ class _List(list[Any]):
 
 
 @dataclass(frozen=True)
-class Document(Generic[Model]):
+class Document[Model: BaseModel]:
     value: Model
     name: str
     _data: Any
@@ -80,13 +79,13 @@ class Document(Generic[Model]):
         return _error_at(self.name, self._data, place, message)
 
 
-def read_document(
+def read_document[Model: BaseModel](
     path: Path, model: type[Model], limit_bytes: int = LIMIT_BYTES
 ) -> Document[Model]:
     return parse_document(read_text(path, limit_bytes), model, str(path))
 
 
-def parse_document(text: str, model: type[Model], name: str) -> Document[Model]:
+def parse_document[Model: BaseModel](text: str, model: type[Model], name: str) -> Document[Model]:
     try:
         data = _Builder(name, yaml.parse(text, _LOADER)).document()
     except yaml.MarkedYAMLError as error:

@@ -6,6 +6,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+lazy from matplotlib import rc_context
+lazy from matplotlib.figure import Figure
+
 from prism.errors import InputError
 from prism.files import replacing
 
@@ -23,9 +26,6 @@ def figure_for(path: Path, size: tuple[float, float] = (8, 5)) -> Iterator[Any]:
     if path.suffix.lower() not in _KINDS:
         raise InputError(f"cannot draw {path}: its name must end in one of {', '.join(_KINDS)}")
     require_matplotlib()
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
-
     with replacing(path) as scratch:
         figure = Figure(size, layout="constrained")
         yield figure

@@ -1,5 +1,5 @@
 # One image for the manager, the switches and the ranks. Build it from the project's root.
-ARG BASE_IMAGE=python:3-slim
+ARG BASE_IMAGE=python:3.15-slim
 FROM ${BASE_IMAGE}
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
 

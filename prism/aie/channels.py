@@ -113,7 +113,7 @@ class Stream:
             self._wanted = 0
         return self.pop(UNLIMITED)
 
-    async def forward(self, target: "Stream", count: int | None = None, mark: bool = False) -> None:
+    async def forward(self, target: Stream, count: int | None = None, mark: bool = False) -> None:
         """Moves one packet, or else `count` words, with TLAST only on the final one if `mark`."""
         left = UNLIMITED if count is None else count
         patient = True
@@ -222,7 +222,7 @@ class BufferReader:
         if self.buffer.space.queue:
             self.buffer.scheduler.wake(self.buffer.space.queue)
 
-    def lead(self, followers: list["BufferReader"]) -> None:
+    def lead(self, followers: list[BufferReader]) -> None:
         """Stands in for readers at the same place, until `dismiss`."""
         for follower in followers:
             follower._leader = self
@@ -230,7 +230,7 @@ class BufferReader:
             follower.data.count -= self.data.count
         self.buffer.readers = [reader for reader in self.buffer.readers if not reader._leader]
 
-    def dismiss(self, followers: list["BufferReader"]) -> None:
+    def dismiss(self, followers: list[BufferReader]) -> None:
         for follower in followers:
             follower._leader = None
             follower.released = self.released

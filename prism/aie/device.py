@@ -34,12 +34,12 @@ class Tile(NamedTuple):
     def exists(self) -> bool:
         return 0 <= self.column < COLUMNS and 0 <= self.row < ROWS
 
-    def reach(self) -> list["Tile"]:
+    def reach(self) -> list[Tile]:
         """The tiles whose memory this core addresses, its own first."""
         column, row = self
         side = column + 1 if row % 2 else column - 1
         tiles = [self, Tile(column, row + 1), Tile(column, row - 1), Tile(side, row)]
         return [tile for tile in tiles if tile.exists]
 
-    def distance(self, other: "Tile") -> int:
+    def distance(self, other: Tile) -> int:
         return abs(self.column - other.column) + abs(self.row - other.row)

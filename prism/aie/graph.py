@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,11 +17,11 @@ from prism.aie.samples import sample_type
 
 @dataclass(eq=False, repr=False)
 class Port:
-    node: "Node"
+    node: Node
     label: str
     declared: Declaration
     branch: int | None = None
-    net: "Net | None" = None
+    net: Net | None = None
 
     def __repr__(self) -> str:
         if self.branch is not None:
@@ -29,7 +29,7 @@ class Port:
         return f"{self.node.name}.{self.label}" if self.label else self.node.name
 
     @property
-    def peers(self) -> list["Port"]:
+    def peers(self) -> list[Port]:
         """The ports at the other end of its net."""
         if self.net is None:
             return []
@@ -54,7 +54,7 @@ class Node:
     def facing(self, direction: Direction) -> list[Port]:
         return [port for port in self.ports if port.declared.direction == direction]
 
-    def neighbours(self, direction: Direction) -> list["Node"]:
+    def neighbours(self, direction: Direction) -> list[Node]:
         return [peer.node for port in self.facing(direction) for peer in port.peers]
 
 
@@ -128,9 +128,6 @@ class Router(Node):
         return self.branches[index]
 
 
-AnyNode = TypeVar("AnyNode", bound=Node)
-
-
 class Graph:
     """A graph under construction. Hand it to `Emulator` to run it."""
 
@@ -140,7 +137,7 @@ class Graph:
         self._prefix = ""
         self._origin: Tile | None = None
 
-    def subgraph(self, name: str, *, column: int = 0, row: int = 0) -> "Graph":
+    def subgraph(self, name: str, *, column: int = 0, row: int = 0) -> Graph:
         """A part of this graph whose names start with `name` and whose tiles are offset."""
         part = Graph()
         part.nodes, part.nets = self.nodes, self.nets
@@ -230,7 +227,7 @@ class Graph:
             end.net.sinks.append(end)
             end.net.fifo_depth = max(end.net.fifo_depth, fifo_depth)
 
-    def all(self, kind: type[AnyNode]) -> list[AnyNode]:
+    def all[N: Node](self, kind: type[N]) -> list[N]:
         return [node for node in self.nodes.values() if isinstance(node, kind)]
 
     def check_connections(self) -> None:
@@ -252,7 +249,7 @@ class Graph:
         column, row = self._origin or (0, 0)
         return Tile(column + int(place[0]), row + int(place[1]))
 
-    def _add(self, node: AnyNode) -> AnyNode:
+    def _add[N: Node](self, node: N) -> N:
         if self.nodes.setdefault(node.name, node) is not node:
             raise GraphError(f"the graph already has a node called {node.name}; rename one")
         return node

@@ -44,7 +44,7 @@ class Header(NamedTuple):
         return word if has_odd_parity(word) else word | 1 << SHIFTS["parity"]
 
     @classmethod
-    def parse(cls, word: int) -> "Header":
+    def parse(cls, word: int) -> Header:
         """The fields of a word, whatever its parity and reserved bits."""
         id_, type_, row, column = (int(word) >> SHIFTS[name] & MASKS[name] for name in cls._fields)
         return cls(

@@ -129,8 +129,8 @@ class KulischAdder:
         lanes = -(-length // (KERNELS * runs))
         # A reply is the special plane, the limbs, and the signed carry out of them.
         replies = self._exchange(_packets(planes, runs, lanes, limbs), (limbs + 2) * lanes)
-        rows = replies.reshape(KERNELS, runs, limbs + 2, lanes).transpose(2, 1, 0, 3)
-        rows = rows.reshape(limbs + 2, -1)[:, :length]
+        by_plane = replies.reshape(KERNELS, runs, limbs + 2, lanes).transpose(2, 1, 0, 3)
+        rows = by_plane.reshape(limbs + 2, -1)[:, :length]
         digits = rows[1:].astype(np.int64)
         digits[-1] = rows[-1].view(np.int32)
         return Kulisch(digits, 0, rows[0].view(np.float32))

@@ -107,7 +107,7 @@ class _Beats:
     def _integers(self, texts: Array, lines: Array) -> Array:
         try:
             numbers = texts.astype(np.int64)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             kind = (
                 f"an integer, as {self.scalar} data must be (packets hold floats as bit patterns)"
             )
@@ -205,7 +205,7 @@ def _controls(beats: _Beats, names: Row, lines: Array, rows: list[Row]) -> Array
     """`_parse_controls` of every row, as three arrays. Rows that are alike are parsed once."""
     cells = [column(rows, names.index(n)) if n in names else [""] * len(rows) for n in _CONTROLS]
     first_row: dict[tuple[str, ...], int] = {}
-    like = list(map(first_row.setdefault, zip(*cells, strict=True), range(len(rows))))
+    like = list(map(first_row.setdefault, zip(*cells, strict=True), range(len(rows)), strict=True))
     parsed = np.zeros((len(rows), 3), np.int64)
     for controls, index in first_row.items():
         parsed[index] = _parse_controls(beats, lines[index], *controls)
@@ -233,7 +233,7 @@ def _kept_values(beats: _Beats, line: int, text: str) -> int:
     masks = {(1 << size) - 1: size for size in range(4, beats.bits // 8 + 1, 4)}
     try:
         size = {-1: beats.bits // 8, **masks}[_integer(text)]
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         allowed = ", ".join(f"0x{mask:X}" for mask in masks)
         raise beats.fault(line, f"TKEEP is -1 or one of {allowed}, not {text[:40]!r}") from None
     if size % beats.scalar.itemsize:

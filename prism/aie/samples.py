@@ -80,7 +80,7 @@ class Traffic:
             raise GraphError(f"the ends of packets must rise, from 1 to {len(self.words):,} words")
 
     @classmethod
-    def of_packets(cls, packets: list[tuple[int, ArrayLike]]) -> "Traffic":
+    def of_packets(cls, packets: list[tuple[int, ArrayLike]]) -> Traffic:
         """From pairs of a header word and its data."""
         headers = as_words([int(header) for header, _ in packets]).reshape(-1, 1)
         runs: list[tuple[Words, bool]] = []
@@ -89,7 +89,7 @@ class Traffic:
         return cls.of_runs(runs)
 
     @classmethod
-    def of_runs(cls, runs: list[tuple[Words, bool]]) -> "Traffic":
+    def of_runs(cls, runs: list[tuple[Words, bool]]) -> Traffic:
         ends = np.cumsum([len(words) for words, _ in runs]).tolist()
         return cls(
             np.concatenate([np.empty(0, WORD), *(words for words, _ in runs)]),

@@ -16,7 +16,7 @@ Work = Coroutine[Any, None, None]
 class Channel(Protocol):
     """One side of a stream or a buffer, as a deadlock report sees it."""
 
-    def holders(self, writing: bool) -> Sequence[tuple["Process | None", str]]:
+    def holders(self, writing: bool) -> Sequence[tuple[Process | None, str]]:
         """Who must act before a writer, or a reader, can go on, each with the fill level."""
 
 
@@ -32,7 +32,7 @@ class Wait:
         self.count = 0
         self._once: Any = (self,)
 
-    def __await__(self) -> Generator["Wait", None, None]:
+    def __await__(self) -> Generator[Wait]:
         return iter(self._once)  # type: ignore[no-any-return]  # Cheaper than a generator.
 
 

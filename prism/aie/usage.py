@@ -12,6 +12,6 @@ def usage_table(emulator: Emulator) -> str:
         rows.append((use.name, f"{use.capacity} {use.unit}", high, now, full, empty))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:], strict=True)])
         for name, *cells in rows
     )

@@ -44,5 +44,4 @@ class NumpyBackend:
 
 
 def create() -> NumpyBackend:
-    has_affinity = hasattr(os, "sched_getaffinity")
-    return NumpyBackend(len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1)
+    return NumpyBackend(os.process_cpu_count() or 1)

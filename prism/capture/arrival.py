@@ -88,4 +88,4 @@ def _out_of_reach(terms: Array, seen: Values, policy: int) -> Array:
     if policy in (Format.FP16, Format.BF16):
         bounds = [b.astype(np.float32).astype(DTYPES[policy]).astype(np.float64) for b in bounds]
     inside = (bounds[0] <= values) & (values <= bounds[1])
-    return ~inside & (magnitude < 2.0**127)  # type: ignore[no-any-return]
+    return ~inside & (magnitude < 2.0**127)

@@ -25,7 +25,7 @@ class Expected:
         if isinstance(seen, Kulisch):
             return _unequal(self._exact, seen)
         if self._policy in ROUNDED and seen.dtype == DTYPES[self._policy]:
-            return bits_of(seen) != bits_of(self._rounded)  # type: ignore[no-any-return]
+            return bits_of(seen) != bits_of(self._rounded)
         # Rounded to odd, a float64 equals a native value only if the exact sum does.
         floats = self._floats + 0.0 if self._policy == Format.INT8 else self._floats
         return _unlike(floats, seen.astype(np.float64))
@@ -60,7 +60,7 @@ def changed(before: Values, after: Values) -> Array:
     """For each lane, whether a value that should have been passed on is another."""
     if isinstance(before, Kulisch) or isinstance(after, Kulisch) or before.dtype != after.dtype:
         return Expected([before], Format.AUTO).differs(after)
-    return bits_of(before) != bits_of(after)  # type: ignore[no-any-return]
+    return bits_of(before) != bits_of(after)
 
 
 def _unlike(ours: Array, theirs: Array) -> Array:

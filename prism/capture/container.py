@@ -98,7 +98,7 @@ class Container:
                 paused = self._live and not select.select([self._raw], [], [], 0.005)[0]
                 if paused and self._file is self._raw:
                     break
-        except (EOFError, zlib.error, gzip.BadGzipFile):
+        except EOFError, zlib.error, gzip.BadGzipFile:
             self.damage, ended = "the compressed data is cut short or damaged", True
         buffer[size : size + SLACK] = 0
         return buffer[: size + SLACK], size, ended

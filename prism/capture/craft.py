@@ -11,6 +11,7 @@ from prism.capture.craft_spec import Damage, Defaults, Edit, Entry, Spec, SpecEr
 from prism.documents import Document, Place, parse_document, read_document
 from prism.wire import pcap
 from prism.wire.layout import KEY
+lazy from prism.capture.craft_frames import FrameBuilder  # loads Scapy
 
 _FRAME_INTERVAL = 10e-6
 _MOST_FRAMES = 4_000_000
@@ -60,8 +61,6 @@ def _frames(entry: Entry, defaults: Defaults, operations: int, place: Place) -> 
     if kind != "operation":
         frame = entry.raw
         if kind != "raw":
-            from prism.capture.craft_frames import FrameBuilder  # loads Scapy
-
             frame = FrameBuilder(defaults).build(kind, getattr(entry, kind) or {}, here)
         yield from [damaged(frame, entry, defaults.kulisch_bits, place)] * entry.repeat
         return

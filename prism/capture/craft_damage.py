@@ -12,12 +12,11 @@ from prism.exact.formats import Format
 from prism.wire.codes import Opcode
 from prism.wire.frames import LARGEST_MTU, read_prefix, read_train, walk_groups
 from prism.wire.layout import CONTROL, STREAM
+lazy from prism.wire.generate import schema  # loads Scapy
 
 
 @cache
 def _fields_in(kind: str) -> dict[str, Any]:
-    from prism.wire.generate import schema  # loads Scapy
-
     header = {"data": "Stream", "result": "Stream", "progress": "Progress"}.get(kind, "Control")
     fields = {field.name: field for field in (*schema.PREFIX, *schema.HEADERS[header])}
     for field in schema.RECORDS["Context"] if kind == "stage" else ():

@@ -136,7 +136,7 @@ class FrameBuilder:
         for index, value in enumerate(values):
             try:
                 elements.append(kulisch_element(number(value, (*here, index)), bits))
-            except (InputError, OverflowError):
+            except InputError, OverflowError:
                 message = f"{value!r:.60} is not a multiple of 2**-149 that fits {bits} bits"
                 raise SpecError((*here, index), message) from None
         group.values = b"".join(elements)

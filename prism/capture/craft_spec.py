@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from fractions import Fraction
 from functools import partial as bind
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
@@ -19,9 +19,7 @@ from prism.exact.formats import DTYPES, Accumulator, Array, Format, minimum_bits
 from prism.exact.rounding import bits_of, nearest
 from prism.wire.codes import Command, Opcode, mac_bytes
 from prism.wire.layout import KEY
-
-if TYPE_CHECKING:
-    from prism.wire.generate.schema import WireField
+lazy from prism.wire.generate.schema import WireField
 
 KINDS = tuple(code.name.lower() for code in (*Command, Opcode.DATA, Opcode.RESULT, Opcode.PROGRESS))
 _ENTRIES = {"operation", "raw", *KINDS}
@@ -151,7 +149,7 @@ class Entry(Damage):
         return {_word(data): None} if isinstance(data, str) else data
 
     @model_validator(mode="after")
-    def _require_one_kind(self) -> "Entry":
+    def _require_one_kind(self) -> Entry:
         if len(self._kinds()) != 1:
             raise ValueError(f"an entry is exactly one of operation, raw, {', '.join(KINDS)}")
         return self
@@ -187,7 +185,7 @@ def key_from(text: Any, default: bytes, place: Place) -> bytes:
     return KEY.pack(*(usual if given is None else given for given, usual in pairs))
 
 
-def field_value(field: "WireField", value: Any, place: Place) -> int:
+def field_value(field: WireField, value: Any, place: Place) -> int:
     """Anything that fits the field's bytes is allowed, valid or not."""
     try:
         if field.kind == "mac":

@@ -4,6 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+lazy from safetensors.numpy import save as encode
 
 from prism.capture.examination import Examination
 from prism.capture.findings import Findings
@@ -86,8 +87,6 @@ def check_name(path: Path) -> None:
 def save(arrays: dict[str, Array], path: Path) -> None:
     with replacing(path) as scratch, scratch.open("wb") as file:
         if path.suffix.lower() == ".safetensors":
-            from safetensors.numpy import save as encode
-
             file.write(encode(arrays))
             return
         # NumPy's format has no bfloat16, and float32 holds it exactly.

@@ -219,7 +219,7 @@ def _by_element(streams: list[Stream]) -> Iterator[Row]:
     if sum(map(len, tables)) <= _FEW_ROWS * _ROW_WIDTH:
         cells = chain.from_iterable(tables)
         return iter(sorted(map(Row._make, zip(*[cells] * _ROW_WIDTH, strict=True))))
-    rows = np.concatenate([np.frombuffer(table, np.int64) for table in tables])
-    rows = rows.reshape(-1, _ROW_WIDTH)
+    joined = np.concatenate([np.frombuffer(table, np.int64) for table in tables])
+    rows = joined.reshape(-1, _ROW_WIDTH)
     order = np.lexsort((rows[:, 1], rows[:, 0]))
     return (Row._make(rows[at].tolist()) for at in order)

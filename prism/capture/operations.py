@@ -33,7 +33,7 @@ class Mark(NamedTuple):
     time: int
     origin: int
 
-    def precedes(self, other: "Mark") -> bool:
+    def precedes(self, other: Mark) -> bool:
         """Capture tools keep each interface's frames in order, but not those of two interfaces."""
         return self.number < other.number if self.origin == other.origin else self.time < other.time
 

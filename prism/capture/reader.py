@@ -69,13 +69,13 @@ class Batch:
     def __len__(self) -> int:
         return len(self.offsets)
 
-    def __getitem__(self, chosen: Array | slice) -> "Batch":
+    def __getitem__(self, chosen: Array | slice) -> Batch:
         columns = self.offsets, self.lengths, self.numbers, self.times, self.cut, self.origins
         return Batch(self.buffer, *(column[chosen] for column in columns))
 
     def __iter__(self) -> Iterator[Frame]:
         numbers, times = self.numbers.tolist(), (self.times / 1e9).tolist()
-        return map(Frame, numbers, times, self.frames(), self.cut.tolist())
+        return map(Frame, numbers, times, self.frames(), self.cut.tolist(), strict=True)
 
     def frames(self) -> list[bytes]:
         data = self.buffer.data

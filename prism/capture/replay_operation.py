@@ -47,7 +47,7 @@ class Session:
     due: Callable[[int], float] = lambda _: 0.0  # from a recorded time to the monotonic clock
     listener: Callable[[Parcel, Hop], None] | None = None
     _loose: list[tuple[int, int, bytes]] = field(default_factory=list)
-    _order: "count[int]" = field(default_factory=count)
+    _order: count[int] = field(default_factory=count)
     loose_sent = 0
 
     def keep(self, number: int, frame: bytes) -> None:

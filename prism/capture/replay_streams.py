@@ -105,7 +105,8 @@ class Streams:
         topology = recorded.topology
         self.void = False
         self.faults: Counter[str] = Counter()  # the switch's invalid frames
-        self._bench, self._outbox = bench, Outbox()
+        self._bench = bench
+        self._outbox: Outbox = []
         self._sources: dict[Route, _Source] = {}
         self._sinks: dict[Route, _Sink] = {}
         self._feeder: dict[Route, Sender] = {}  # for each RESULT stream, the DATA on its link

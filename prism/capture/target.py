@@ -155,5 +155,5 @@ def udp_address(text: str) -> str:
         raise InputError(f"the target is {text!r}, but on the udp link it must be HOST:PORT")
     try:
         return f"{gethostbyname(parts[1])}:{int(parts[2])}"
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         raise InputError(f"cannot find the host {parts[1]!r}") from None

@@ -11,6 +11,7 @@ from prism.capture.reader import Capture
 from prism.capture.runs import Assumptions
 from prism.capture.sorter import Sorter
 from prism.errors import PrismError
+lazy from prism.capture.wireshark import compare
 
 EXIT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
 
@@ -29,7 +30,7 @@ class Verification:
         self._assumed = Assumptions(kulisch_bits, mtu)
         self._sorter = Sorter(self.findings, mtu)
 
-    def run(self) -> "Verification":
+    def run(self) -> Verification:
         for _ in self.operations():
             pass
         return self
@@ -56,8 +57,6 @@ class Verification:
             findings.add(None, UNCHECKED, "the capture has no DATA, so no sum was checked")
 
     def compare_with_wireshark(self) -> None:
-        from prism.capture.wireshark import compare
-
         try:
             for frame, field, ours, theirs in compare(
                 self.capture.path, self._assumed.kulisch_bits

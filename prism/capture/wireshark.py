@@ -1,7 +1,7 @@
 """Compares our own decoding of a capture with the Wireshark dissector's, field by field.
 
 pyshark parses tshark's output. Its capture classes are not used: they fail inside a running event
-loop and on Python 3.14, obey any config.ini in the working directory, and hide tshark's errors.
+loop and since Python 3.14, obey any config.ini in the working directory, and hide tshark's errors.
 """
 
 import math
@@ -20,6 +20,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from pyshark.tshark.output_parser.tshark_xml import (  # type: ignore[import-untyped]
+    packet_from_xml_packet,
+)
 
 from prism.capture.dissector import PLUGIN, PROTOCOL
 from prism.capture.reader import Capture, Frame
@@ -91,11 +94,7 @@ def compare(path: Path, kulisch_bits: int | None = None) -> Iterator[Disagreemen
                 yield from (Disagreement(number, *d) for d in decoder.differences(frame, fields))
 
 
-def _dissections(capture: Capture, kulisch_bits: int) -> Generator[tuple[int, Fields], None, None]:
-    from pyshark.tshark.output_parser.tshark_xml import (  # type: ignore[import-untyped]
-        packet_from_xml_packet,
-    )
-
+def _dissections(capture: Capture, kulisch_bits: int) -> Generator[tuple[int, Fields]]:
     tshark = shutil.which("tshark")
     if not tshark:
         raise WiresharkError("cannot compare with Wireshark: tshark is not on the PATH")

@@ -4,15 +4,21 @@ import os
 import sys
 from collections.abc import Coroutine
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
+lazy import asyncio
+lazy import gc
+lazy import logging
+lazy import signal
+lazy from dataclasses import replace
+lazy from urllib.parse import quote
 
 from typer import Option
 
 from prism.errors import InputError
-
-if TYPE_CHECKING:
-    from prism.cluster.channel import Address
-    from prism.cluster.spec import ClusterSpec
+lazy from prism.cluster.access import USUAL_PORT, parse_listen
+lazy from prism.cluster.channel import Address
+lazy from prism.cluster.cluster_file import parse_cluster, read_cluster
+lazy from prism.cluster.spec import ClusterSpec
 
 CLUSTER_VARIABLE = "PRISM_CLUSTER"  # holds a cluster file's text, for a container
 Listen = Annotated[
@@ -29,9 +35,7 @@ Profile = Annotated[
 ]
 
 
-def load_cluster(file: Path | None) -> "ClusterSpec":
-    from prism.cluster.cluster_file import parse_cluster, read_cluster
-
+def load_cluster(file: Path | None) -> ClusterSpec:
     if file:
         return read_cluster(file)
     if text := os.environ.get(CLUSTER_VARIABLE):
@@ -39,25 +43,19 @@ def load_cluster(file: Path | None) -> "ClusterSpec":
     raise InputError(f"name a cluster file, or put the text of one in {CLUSTER_VARIABLE}")
 
 
-def listening(spec: "ClusterSpec", listen: str | None) -> "ClusterSpec":
-    from dataclasses import replace
-
-    from prism.cluster.access import USUAL_PORT, parse_listen
-
+def listening(spec: ClusterSpec, listen: str | None) -> ClusterSpec:
     require_processes(spec)
     host, port = spec.listen
     return replace(spec, listen=parse_listen(listen) if listen else (host, port or USUAL_PORT))
 
 
-def require_processes(spec: "ClusterSpec") -> None:
+def require_processes(spec: ClusterSpec) -> None:
     if spec.link == "sim":
         raise InputError("the sim link stays within one process; choose shm, udp or ethernet")
 
 
-def announce(address: "Address") -> None:
+def announce(address: Address) -> None:
     """The token goes in the fragment, which a browser does not send."""
-    from urllib.parse import quote
-
     print(f"{address}/#token={quote(address.token)}" if address.token else address, flush=True)
 
 
@@ -67,10 +65,6 @@ def say(text: str) -> None:
 
 def run_until_stopped(service: Coroutine[Any, Any, None]) -> None:
     """Ctrl-C and SIGTERM are the ordinary way to end, so they are no failure."""
-    import asyncio
-    import gc
-    import logging
-    import signal
 
     def fail(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         # A member in an unknown state must be lost, so that ranks hear of it, and not limp on.

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from prism.files import replacing
+lazy from prism.wire.generate.abi import WRITERS
 
 app = typer.Typer()
 
@@ -32,8 +33,6 @@ def abi(
     ] = None,
 ) -> None:
     """Write the wire constants and offsets as a C header, a SystemVerilog package and JSON."""
-    from prism.wire.generate.abi import WRITERS
-
     if format and not output:
         print(WRITERS[format][1](), end="")
         return

@@ -1,7 +1,5 @@
 """`prism aie`: the N-body design, and users' graphs on simulator files."""
 
-from __future__ import annotations
-
 import sys
 import time
 import warnings
@@ -9,17 +7,23 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TextIO
+from typing import Annotated, TextIO
 
 import typer
 from typer import Argument, Option
+lazy import numpy as np
 
 from prism.cli._progress import progress_line
 from prism.errors import InputError
 from prism.files import replacing
-
-if TYPE_CHECKING:
-    from prism.aie import Emulator
+lazy from prism import aie
+lazy from prism.aie import Emulator, read_packet_ids, read_plio
+lazy from prism.aie.graph import Plio
+lazy from prism.aie.nbody import DESIGNS, NBody, initial_state, read_particles
+lazy from prism.aie.nbody.animation import Animation
+lazy from prism.aie.nbody.particles import print_particles
+lazy from prism.aie.plio_writer import format_plio
+lazy from prism.aie.script import load_graph, match_files
 
 app = typer.Typer(help="Emulate AI Engine graphs.", no_args_is_help=True)
 
@@ -67,13 +71,6 @@ def nbody(
     stats: Stats = False,
 ) -> None:
     """Run AMD's N-body design through the emulated graph."""
-    import numpy as np
-
-    from prism.aie import read_packet_ids
-    from prism.aie.nbody import DESIGNS, NBody, initial_state, read_particles
-    from prism.aie.nbody.animation import Animation
-    from prism.aie.nbody.particles import print_particles
-
     if design not in DESIGNS:
         raise InputError(f"there is no design {design!r}: choose {', '.join(DESIGNS)}")
     _check_suffix(animation, ".gif")
@@ -149,11 +146,6 @@ def run(
     stats: Stats = False,
 ) -> None:
     """Run a graph, written in Python, on AMD's simulator files."""
-    from prism.aie import Emulator, read_packet_ids, read_plio
-    from prism.aie.graph import Plio
-    from prism.aie.plio_writer import format_plio
-    from prism.aie.script import load_graph, match_files
-
     warnings.showwarning = lambda message, *_, **__: _note(f"prism: warning: {message}")
     loaded = load_graph(graph)
     emulator = Emulator(
@@ -217,8 +209,6 @@ def _outputs(
     stats: bool,
 ) -> Iterator[dict[Path, Path]]:
     """Scratch files for the results. What describes the graph is kept even if the run fails."""
-    from prism import aie
-
     _check_suffix(picture, ".svg")
     named = [path.resolve() for path in (*results, picture, packet_ids) if path]
     for path in named:

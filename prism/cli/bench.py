@@ -8,6 +8,11 @@ import typer
 from typer import Option
 
 from prism.errors import InputError, PrismError
+lazy from prism.cluster.bench import Case, measure
+lazy from prism.cluster.local import Cluster
+lazy from prism.cluster.spec import DEFAULT_LINK, ClusterSpec
+lazy from prism.exact.formats import DTYPES, result_format, type_name
+lazy from prism.plots import figure_for
 
 app = typer.Typer()
 
@@ -42,12 +47,6 @@ def bench(
 
     Sizes, types, trees and links are lists with commas; every combination is run.
     """
-    from prism.cluster.bench import Case, measure
-    from prism.cluster.local import Cluster
-    from prism.cluster.spec import DEFAULT_LINK, ClusterSpec
-    from prism.exact.formats import DTYPES, result_format, type_name
-    from prism.plots import figure_for
-
     formats = list(map(result_format, _listed(dtype)))
     links = _listed(link or DEFAULT_LINK)
     if not DTYPES.keys() >= set(formats) or not {"shm", "udp"} >= set(links):

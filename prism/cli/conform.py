@@ -9,6 +9,10 @@ from prism.cli._progress import progress_line
 from prism.cli._target import BackendName, LinkName, ProfileName, TargetAddress
 from prism.errors import InputError
 from prism.files import replacing
+lazy from prism.capture.conform import report, runner
+lazy from prism.capture.target import open_target
+lazy from prism.protocol.hardware import parse_profile
+lazy from prism.wire.codes import MANAGER_MAC, NODE_MAC, mac_bytes
 
 app = typer.Typer()
 _LONGEST_TIMEOUT = 3600
@@ -43,11 +47,6 @@ def conform(
     The profile says what to expect. With no --target, a switch of that profile is started.
     Exit status: 0 no case failed, 1 some did or nothing answers, 3 every case was skipped.
     """
-    from prism.capture.conform import report, runner
-    from prism.capture.target import open_target
-    from prism.protocol.hardware import parse_profile
-    from prism.wire.codes import MANAGER_MAC, NODE_MAC, mac_bytes
-
     expected = parse_profile(profile)
     cases = runner.choose(expected, only or ())
     if list_only:

@@ -6,6 +6,8 @@ import typer
 
 from prism.cli._paths import keep_apart
 from prism.files import replacing
+lazy from prism.capture.craft import craft_file, write_pcap
+lazy from prism.capture.names import counted
 
 app = typer.Typer()
 
@@ -19,9 +21,6 @@ def craft(
     ] = None,
 ) -> None:
     """Build frames or whole operations from YAML. With no --output, print each in hexadecimal."""
-    from prism.capture.craft import craft_file, write_pcap
-    from prism.capture.names import counted
-
     keep_apart(output, spec)
     frames = craft_file(spec)
     if output is None:

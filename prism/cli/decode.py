@@ -7,6 +7,13 @@ import typer
 
 from prism.cli._capture import CaptureFile, KulischBits, Mtu, OperationKey, collect_seldom
 from prism.errors import InputError
+lazy from prism.capture import listing
+lazy from prism.capture.decode import decoded_frames, line
+lazy from prism.capture.export import IncompleteError, check_name, operation_arrays, save
+lazy from prism.capture.names import parse_key
+lazy from prism.capture.reader import Capture
+lazy from prism.capture.runs import Assumptions
+lazy from prism.wire.codes import Opcode
 
 app = typer.Typer()
 
@@ -31,13 +38,6 @@ def decode(
     mtu: Mtu = None,
 ) -> None:
     """Print the PRISM frames of a capture, or export an operation's arrays."""
-    from prism.capture import listing
-    from prism.capture.decode import decoded_frames, line
-    from prism.capture.names import parse_key
-    from prism.capture.reader import Capture
-    from prism.capture.runs import Assumptions
-    from prism.wire.codes import Opcode
-
     collect_seldom()
     pattern = parse_key(operation) if operation else None
     if export:
@@ -67,13 +67,11 @@ def decode(
 
 
 def _export(file: Path, pattern: tuple[int | None, ...] | None, target: Path) -> None:
-    from prism.capture import export
-
-    export.check_name(target)
-    arrays, missing = export.operation_arrays(file, pattern)
+    check_name(target)
+    arrays, missing = operation_arrays(file, pattern)
     if arrays:
-        export.save(arrays, target)
+        save(arrays, target)
     for name, array in arrays.items():
         print(f"{name}: {array.dtype.name} {list(array.shape)}")
     if missing:
-        raise export.IncompleteError(f"not whole in the capture, so left out: {', '.join(missing)}")
+        raise IncompleteError(f"not whole in the capture, so left out: {', '.join(missing)}")

@@ -8,11 +8,14 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Annotated
+lazy from importlib.metadata import version
 
 import typer
 from typer import Option
 
 from prism.errors import PrismError
+lazy from prism.links import open_link
+lazy from prism.links.ethernet_interfaces import interfaces
 
 app = typer.Typer()
 _AMPLE_BUFFER = 4 << 20
@@ -57,8 +60,6 @@ def _require_linux() -> None:
 
 
 def _udp() -> str:
-    from prism.links import open_link
-
     with closing(open_link("udp")) as link:
         size = link.buffer_bytes
     advice = f"; for speed: sysctl -w net.core.rmem_max={_AMPLE_BUFFER}" * (size < _AMPLE_BUFFER)
@@ -66,8 +67,6 @@ def _udp() -> str:
 
 
 def _shm() -> str:
-    from prism.links import open_link
-
     _require_linux()
     open_link("shm", "").close()
     return "the default, and the fastest on one host"
@@ -75,9 +74,6 @@ def _shm() -> str:
 
 def _ethernet() -> str:
     _require_linux()
-    from prism.links import open_link
-    from prism.links.ethernet_interfaces import interfaces
-
     open_link("ethernet").close()
     return ", ".join(f"{each.name} (MTU {each.mtu})" for each in interfaces() if each.is_up)
 
@@ -106,8 +102,6 @@ def _dissector() -> str:
 
 
 def _module(name: str, extra: str) -> str:
-    from importlib.metadata import version
-
     if not importlib.util.find_spec(name):
         raise _MissingError(f"pip install 'prism-collective[{extra}]'")
     return f"{name} {version(name)}"

@@ -1,7 +1,5 @@
 """`prism fabric`: Paint programs and reductions on the emulated mesh."""
 
-from __future__ import annotations
-
 import json
 import re
 import sys
@@ -9,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -17,9 +15,13 @@ from typer import Argument, Option
 from prism.cli._paths import keep_apart
 from prism.errors import InputError
 from prism.files import replacing
-
-if TYPE_CHECKING:
-    from prism.fabric import Diagnostic, Mesh, Run
+lazy from prism import fabric
+lazy from prism.fabric import Diagnostic, Mesh, Run, comparison
+lazy from prism.fabric.diagnostics import render
+lazy from prism.fabric.drawing import check_drawable, draw
+lazy from prism.fabric.paint.evaluate import unused_parameter
+lazy from prism.fabric.traffic import feed
+lazy from prism.plots import figure_for
 
 app = typer.Typer(help="Check and run Paint programs on a wafer mesh.", no_args_is_help=True)
 
@@ -53,9 +55,6 @@ def check(
     max_cycles: MaxCycles = _MAX_CYCLES,
 ) -> None:
     """Report a program's mistakes. The exit status is 1 if any is an error."""
-    from prism import fabric
-    from prism.fabric.drawing import check_drawable, draw
-
     parameters = _parameters(define)
     keep_apart(svg, file, sends)
     try:
@@ -109,8 +108,6 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Emulate a program. Prints what each PE received, and the cycle count."""
-    from prism import fabric
-
     parameters = _parameters(define)
     keep_apart(trace, file, sends)
     if as_json and trace == Path("-"):
@@ -155,10 +152,6 @@ def reduce(
     as_json: Json = False,
 ) -> None:
     """Emulate reductions. Prints their cycles beside the cost model's."""
-    from prism import fabric
-    from prism.fabric import comparison
-    from prism.plots import figure_for
-
     size = re.fullmatch(r"([0-9]{1,9})(?:[x×]([0-9]{1,9}))?", pes.replace(" ", "").lower())
     if not size:
         raise InputError(f"--pes takes a number such as 16 or a size such as 8x4, not {pes!r}")
@@ -208,16 +201,11 @@ def _parameters(defines: list[str] | None) -> dict[str, int]:
 
 def _feed(mesh: Mesh, sends: Path, parameters: dict[str, int]) -> list[Diagnostic]:
     """Gives the mesh its traffic. Returns the layout's diagnostics that still hold."""
-    from prism.fabric.paint.evaluate import unused_parameter
-    from prism.fabric.traffic import feed
-
     mistaken = [unused_parameter(name) for name in feed(mesh, sends, parameters)]
     return [diagnostic for diagnostic in mesh.layout.diagnostics if diagnostic not in mistaken]
 
 
 def _report(diagnostics: Sequence[Diagnostic], to_stderr: bool = False) -> None:
-    from prism.fabric.diagnostics import render
-
     if diagnostics:
         print(render(diagnostics), end="\n\n", file=sys.stderr if to_stderr else sys.stdout)
 

@@ -1,11 +1,16 @@
 import os
 from pathlib import Path
 from typing import Annotated
+lazy from dataclasses import replace
 
 import typer
 from typer import Argument, Option
 
 from prism.cli import _service
+lazy from prism.cluster.access import open_listener, own_address
+lazy from prism.cluster.api import serve_manager
+lazy from prism.cluster.channel import token_from_environment
+lazy from prism.files import replacing
 
 app = typer.Typer()
 
@@ -24,13 +29,6 @@ def manager(
 
     The token is PRISM_TOKEN, or is kept in the file that PRISM_TOKEN_FILE names, or is new.
     """
-    from dataclasses import replace
-
-    from prism.cluster.access import open_listener, own_address
-    from prism.cluster.api import serve_manager
-    from prism.cluster.channel import token_from_environment
-    from prism.files import replacing
-
     spec = _service.listening(_service.load_cluster(cluster), listen)
     if interface and spec.link == "ethernet":
         spec = replace(spec, manager_interface=interface)

@@ -10,6 +10,10 @@ from prism.cli._capture import CaptureFile
 from prism.cli._paths import keep_apart
 from prism.cli._target import BackendName, ProfileName
 from prism.errors import InputError
+lazy from prism.capture.names import counted
+lazy from prism.capture.replay import Options, Replay
+lazy from prism.capture.report import finding_line
+lazy from prism.capture.verify import EXIT_STATUS
 
 app = typer.Typer()
 _MOST_LINES = 20
@@ -52,11 +56,6 @@ def replay(
     With no --target, it starts a switch on loopback for each one in the capture.
     Exit status: 0 the same values, 1 others or a failure, 3 nothing could be compared.
     """
-    from prism.capture.names import counted
-    from prism.capture.replay import Options, Replay
-    from prism.capture.report import finding_line
-    from prism.capture.verify import EXIT_STATUS
-
     keep_apart(pcap, file)
     if topspeed and multiplier is not None:
         raise InputError("give --topspeed or --multiplier, not both")

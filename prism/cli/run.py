@@ -5,6 +5,11 @@ import typer
 from typer import Argument, Option
 
 from prism.errors import InputError
+lazy from prism.cli import _reduce
+lazy from prism.cluster.calls import Options
+lazy from prism.cluster.spec import ClusterSpec
+lazy from prism.exact.formats import result_format
+lazy from prism.links.faults import NO_FAULTS, Faults, Partition
 
 app = typer.Typer()
 
@@ -71,12 +76,6 @@ def run(
 
     With no input, show that exact sums are the same in any tree and float32 sums are not.
     """
-    from prism.cli import _reduce
-    from prism.cluster.calls import Options
-    from prism.cluster.spec import ClusterSpec
-    from prism.exact.formats import result_format
-    from prism.links.faults import NO_FAULTS, Faults, Partition
-
     partitions = tuple(map(Partition.parse, partition or ()))
     faults = Faults(loss, burst, duplicate, reorder, truncate, delay, partitions)
 

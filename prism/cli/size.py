@@ -8,6 +8,8 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
+lazy from prism.protocol import sizing
+
 app = typer.Typer()
 
 
@@ -50,8 +52,6 @@ def size(
     as_json: Annotated[bool, Option("--json", help="Print JSON, with every link.")] = False,
 ) -> None:
     """Work out widths, storage, port rates, frame geometry and the bytes on each link."""
-    from prism.protocol import sizing
-
     design = sizing.Design(
         profile=profile,
         tree=tree,
@@ -81,7 +81,8 @@ def _table(title: str, heads: str, rows: Iterable[Sequence[Any]]) -> str:
     cells += [[f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=True)])
+        for row in cells
     ]
     return "\n  ".join([title, *lines])
 

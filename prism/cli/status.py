@@ -6,8 +6,11 @@ from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+lazy from rich.console import Console
+lazy from rich.table import Table
 
 from prism.errors import printable
+lazy from prism.cluster.channel import fetch, parse_address
 
 app = typer.Typer()
 Json = dict[str, Any]
@@ -27,8 +30,6 @@ def status(
 
     The exit status is 1 if a switch is missing.
     """
-    from prism.cluster.channel import fetch, parse_address
-
     manager = parse_address(address)
     after = fetch(manager, "/status")
     with suppress(KeyboardInterrupt):
@@ -45,9 +46,6 @@ def status(
 
 
 def _show(before: Json, after: Json, clear: bool) -> None:
-    from rich.console import Console
-    from rich.table import Table
-
     console = Console(markup=False, emoji=False, highlight=False)
     console.width = console.width if console.is_terminal else 200
 

@@ -1,12 +1,19 @@
 import os
 from pathlib import Path
 from typing import Annotated
+lazy from dataclasses import replace
 
 import typer
 from typer import Argument, Option
 
 from prism.cli import _service
 from prism.errors import InputError
+lazy from prism.cluster.access import EVERYWHERE, parse_listen
+lazy from prism.cluster.channel import parse_address
+lazy from prism.cluster.spec import ClusterSpec
+lazy from prism.cluster.switch_service import SwitchService
+lazy from prism.wire.codes import MANAGER_MAC, NODE_MAC, mac_bytes
+lazy from prism.wire.pcap import FILE_HEADER
 
 app = typer.Typer()
 
@@ -45,15 +52,6 @@ def switch(
     With a name it joins its cluster's manager, whenever that is up. Alone, it serves whoever sends
     from the manager's MAC, as a card does.
     """
-    from dataclasses import replace
-
-    from prism.cluster.access import EVERYWHERE, parse_listen
-    from prism.cluster.channel import parse_address
-    from prism.cluster.spec import ClusterSpec
-    from prism.cluster.switch_service import SwitchService
-    from prism.wire.codes import MANAGER_MAC, NODE_MAC, mac_bytes
-    from prism.wire.pcap import FILE_HEADER
-
     address = None
     if name is None and cluster is None:
         spec = ClusterSpec.uniform(1).changed(link or "udp", backend, profile)

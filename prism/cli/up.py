@@ -2,16 +2,17 @@ import signal
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from prism.cli import _service
 from prism.errors import InputError, MemberLostError
-
-if TYPE_CHECKING:
-    from prism.cluster.launcher import Launcher
+lazy from prism.cluster.compose import compose_file
+lazy from prism.cluster.launcher import Launcher
+lazy from prism.cluster.spec import ClusterSpec
+lazy from prism.files import replacing
 
 app = typer.Typer()
 _CHECK_SECONDS = 0.25
@@ -37,15 +38,9 @@ def up(
     ] = None,
 ) -> None:
     """Run a cluster on this host until Ctrl-C, and print its dashboard's address."""
-    from prism.cluster.launcher import Launcher
-    from prism.cluster.spec import ClusterSpec
-
     is_file = Path(cluster).is_file() or not cluster.strip()[:1].isdigit()
     spec = ClusterSpec.of(Path(cluster) if is_file else cluster).changed(link, backend, profile)
     if compose:
-        from prism.cluster.compose import compose_file
-        from prism.files import replacing
-
         if output and is_file and output.resolve() == Path(cluster).resolve():
             raise InputError(f"{output} is the cluster file; choose another output")
         spec = spec if spec.link == "udp" else spec.changed("ethernet")
@@ -71,7 +66,7 @@ def up(
         launcher.stop()
 
 
-def _supervise(launcher: "Launcher") -> None:
+def _supervise(launcher: Launcher) -> None:
     """Starts a member again when it stops, unless it keeps stopping."""
     restarts: list[tuple[float, str]] = []
     while True:

@@ -7,6 +7,10 @@ import typer
 
 from prism.cli._capture import CaptureFile, KulischBits, Mtu, collect_seldom
 from prism.errors import InputError
+lazy from prism.capture import report
+lazy from prism.capture.timeline import Timeline
+lazy from prism.capture.verify import EXIT_STATUS, Verification
+lazy from prism.plots import figure_for
 
 app = typer.Typer()
 _MOST_SUMMARIES, _MOST_FINDINGS = 10, 20
@@ -32,11 +36,6 @@ def verify(
 
     Exit status: 0 all is right, 1 a fault, 2 an unreadable file, 3 something could not be checked.
     """
-    from prism.capture import report
-    from prism.capture.timeline import Timeline
-    from prism.capture.verify import EXIT_STATUS, Verification
-    from prism.plots import figure_for
-
     if wireshark and (str(file) == "-" or file.is_fifo()):
         raise InputError("--wireshark reads the capture twice, so it needs a file and not a pipe")
     collect_seldom()

@@ -20,6 +20,9 @@ from prism.cluster.observer import Survey
 from prism.cluster.spec import ClusterSpec
 from prism.errors import InputError
 from prism.links.faults import NO_FAULTS
+lazy from prism.cluster.cluster_file import FaultsSection
+lazy from prism.cluster.metrics import CONTENT_TYPE, exposition
+lazy from prism.documents import parse_document
 
 SERVICE = web.AppKey("service", ManagerService)
 TOKEN = web.AppKey("token", str)
@@ -132,8 +135,6 @@ async def status(request: web.Request) -> web.Response:
 
 @routes.get("/metrics")
 async def metrics(request: web.Request) -> web.Response:
-    from prism.cluster.metrics import CONTENT_TYPE, exposition
-
     service = request.app[SERVICE]
     body = exposition(service, await Survey.of(service))
     return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
@@ -150,15 +151,12 @@ async def faults(request: web.Request) -> web.Response:
 @routes.patch("/faults/{switch}")
 async def set_faults(request: web.Request) -> web.Response:
     """PUT replaces the faults, and PATCH changes those that it names."""
-    from prism.cluster.cluster_file import FaultsSection
-    from prism.documents import parse_document
-
     service, name = request.app[SERVICE], request.match_info.get("switch")
     if name and name not in service.faults:
         raise web.HTTPNotFound(text=f"{name!r} is not one of {', '.join(service.faults)}")
     try:
         body = await asyncio.wait_for(request.read(), _READ_SECONDS)
-    except (TimeoutError, ConnectionError, web.RequestPayloadError):
+    except TimeoutError, ConnectionError, web.RequestPayloadError:
         raise InputError("the body did not arrive whole") from None
     section = parse_document(body.decode("utf-8-sig", "replace"), FaultsSection, "the body").value
     wanted = {

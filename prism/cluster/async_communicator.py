@@ -29,7 +29,7 @@ def connect_async(
     token: str | None = None,
     interface: str | None = None,
     timeout: float = CONNECT_TIMEOUT,
-) -> "AsyncCommunicator":
+) -> AsyncCommunicator:
     """`connect` for asyncio. Use the result with `async with`, or await it."""
     return AsyncCommunicator(Session(address, rank, ranks, group, token, interface), timeout)
 

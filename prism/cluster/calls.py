@@ -47,7 +47,7 @@ class Request:
 
     def of_array(
         self, array: Any, root: Any, dtype: Any, out: Any, timeout: Any, options: Options
-    ) -> "Request":
+    ) -> Request:
         try:
             is_usual = root is None and dtype is None and not options
             is_usual = is_usual and type(array) is np.ndarray and _is_plain(array)
@@ -68,7 +68,7 @@ class Request:
         out: Any,
         timeout: Any,
         options: Options,
-    ) -> "Request":
+    ) -> Request:
         try:
             total = terms if isinstance(terms, PartialSum) else PartialSum.of(terms)
             shape = getattr(out, "shape", None) if total.shape is None else total.shape

@@ -68,7 +68,7 @@ def parse_address(text: str, token: str | None = None) -> Address:
         url = urlsplit(text.strip() if "//" in text else f"http://{text.strip()}")
         if url.scheme != "http" or not url.hostname or not url.port:
             raise ValueError
-    except (ValueError, TypeError, AttributeError):
+    except ValueError, TypeError, AttributeError:
         raise InputError("the manager's address must look like http://127.0.0.1:8080") from None
     in_url = url.username or url.fragment.partition("token=")[2]
     token = token or unquote(in_url) or token_from_environment()
@@ -113,7 +113,7 @@ def _converter(kind: Any) -> Callable[[Any], Any]:
     return plain
 
 
-_READERS = {kind.__name__: _converter(kind) for kind in typing.get_args(Message)}
+_READERS = {kind.__name__: _converter(kind) for kind in typing.get_args(Message.__value__)}
 
 
 _sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
@@ -178,7 +178,7 @@ class Channel:
             self._read()
         try:
             return json.loads(self._lines.pop(0)) if self._lines else None
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise ChannelClosedError from None
 
     def receive(self) -> list[Message]:
@@ -189,7 +189,7 @@ class Channel:
             return [
                 _READERS[data[0]](data[1:]) for data in map(json.loads, map(bytes.decode, lines))
             ]
-        except (ValueError, TypeError, LookupError, RecursionError):
+        except ValueError, TypeError, LookupError, RecursionError:
             raise ChannelClosedError from None
 
     def _read(self) -> None:

@@ -39,7 +39,7 @@ def connect(
     token: str | None = None,
     interface: str | None = None,
     timeout: float = CONNECT_TIMEOUT,
-) -> "Communicator":
+) -> Communicator:
     """Takes a rank's seat in the cluster whose manager is at `address`.
 
     `ranks` limits the communicator to some of the tree's ranks, and `group` keeps apart several

@@ -74,7 +74,7 @@ def compose_file(spec: ClusterSpec, folder: Path) -> str:
         manager["build"] = {
             "context": os.path.relpath(_SOURCES, folder.resolve()).replace("$", "$$"),
             "dockerfile": _DOCKERFILE,
-            "args": {"BASE_IMAGE": "${PRISM_BASE_IMAGE:-python:3-slim}"},
+            "args": {"BASE_IMAGE": "${PRISM_BASE_IMAGE:-python:3.15-slim}"},
         }
     services = {"manager": manager}
     for name in spec.switches:

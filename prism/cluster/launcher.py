@@ -24,7 +24,7 @@ _SETTLE_TIMEOUT = 2.0
 # Children run this very copy of the package, wherever the launcher found it.
 _PROGRAM = "import sys; sys.path.append(sys.argv[1]); from prism.cluster.child import main; main()"
 _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}
-_launchers: "weakref.WeakSet[Launcher]" = weakref.WeakSet()
+_launchers: weakref.WeakSet[Launcher] = weakref.WeakSet()
 
 
 def _disown_inherited() -> None:

@@ -45,7 +45,7 @@ class LiveCapture:
         self._begun: set[str] = set()
         self._winding_down = False
 
-    async def chunks(self) -> AsyncGenerator[bytes, None]:
+    async def chunks(self) -> AsyncGenerator[bytes]:
         try:
             yield pcap.FILE_HEADER
             async for chunk in self._records():
@@ -69,7 +69,7 @@ class LiveCapture:
                 entry[0] -= ahead
         return answers
 
-    async def _records(self) -> AsyncGenerator[bytes, None]:
+    async def _records(self) -> AsyncGenerator[bytes]:
         limits, size = self._limits, len(pcap.FILE_HEADER)
         self._note_installations()
         answers = await self._ask("start raw" if limits.raw else "start")

@@ -106,7 +106,7 @@ class ManagerService:
         self.tell(member, verb, argument, number)
         try:
             return json.loads(await asyncio.wait_for(reply, timeout))
-        except (TimeoutError, ValueError):
+        except TimeoutError, ValueError:
             return None
         finally:
             del self._replies[number]
@@ -174,7 +174,7 @@ class ManagerService:
         except InputError as error:
             channel.send_json({"error": str(error)})
             raise ChannelClosedError from None
-        except (LookupError, TypeError, ValueError, AttributeError, OverflowError, OSError):
+        except LookupError, TypeError, ValueError, AttributeError, OverflowError, OSError:
             raise ChannelClosedError from None
         self._members[channel], self.channels[member] = member, channel
         # It leaves with this turn's messages, so that a rank has its numbering when it connects.

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 from prism.cluster.channel import Channel, ChannelClosedError
 from prism.cluster.stepping import step
@@ -15,10 +14,9 @@ from prism.protocol.switch import Switch
 
 BACKLOG_PAUSE = 0.01
 RECONNECT_PAUSE = 0.1
-M = TypeVar("M", Rank, Switch)
 
 
-class Member(Generic[M]):
+class Member[M: (Rank, Switch)]:
     def __init__(self, machine: M, link: Link, tap: Tap | None = None) -> None:
         self.machine: M = machine
         self.link, self.tap = link, tap

@@ -80,7 +80,7 @@ class Survey:
         self.ranks: dict[tuple[str, int], Json] = {}
 
     @classmethod
-    async def of(cls, service: ManagerService, *, watching: bool = False) -> "Survey":
+    async def of(cls, service: ManagerService, *, watching: bool = False) -> Survey:
         """With `watching`, ranks hash their results for the next few seconds."""
         survey, seated = cls(service), seated_ranks(service)
         lowest = dict(sorted(seated, reverse=True))

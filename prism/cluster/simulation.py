@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 from prism.backends.numpy import NumpyBackend
 from prism.cluster.spec import ClusterSpec, rank_mac
@@ -22,7 +22,6 @@ from prism.wire import pcap
 from prism.wire.codes import MTUS
 from prism.wire.train import Parcel
 
-M = TypeVar("M", bound=Machine)
 GROUP = "world"
 _CHANNEL_LATENCY = 50e-6
 
@@ -65,7 +64,7 @@ class Simulation:
     def rank(self, number: int) -> Rank:
         return self._machine(f"rank{number}", Rank)
 
-    def _machine(self, name: str, kind: type[M]) -> M:
+    def _machine[M: Machine](self, name: str, kind: type[M]) -> M:
         machine = self.processes[name].machine
         assert isinstance(machine, kind)
         return machine

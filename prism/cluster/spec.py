@@ -24,6 +24,7 @@ from prism.protocol.switch import Switch
 from prism.protocol.tree import Node, parse_tree
 from prism.wire.codes import MANAGER_MAC, MTUS, NODE_MAC, mac_bytes
 from prism.wire.packing import new_bytes
+lazy from prism.cluster.cluster_file import read_cluster
 
 DEFAULT_LINK = "shm" if sys.platform == "linux" else "udp"
 
@@ -105,7 +106,7 @@ class ClusterSpec:
         mtu: int | None = None,
         window_frames: int | None = None,
         seed: int = 0,
-    ) -> "ClusterSpec":
+    ) -> ClusterSpec:
         """Switches that are all alike, but for a back end given by switch name."""
         root = tree if isinstance(tree, Node) else parse_tree(tree)
         names = [node.name for node, _ in root.walk()]
@@ -114,13 +115,11 @@ class ClusterSpec:
         return spec.changed(link, backend, profile, faults, mtu, window_frames, seed)
 
     @staticmethod
-    def of(source: "str | int | os.PathLike[str] | ClusterSpec") -> "ClusterSpec":
+    def of(source: str | int | os.PathLike[str] | ClusterSpec) -> ClusterSpec:
         """From a tree such as 2x4, or from a cluster file."""
         if isinstance(source, ClusterSpec):
             return source
         if isinstance(source, os.PathLike) or re.search(r"(?i)/|\.(ya?ml|json)$", str(source)):
-            from prism.cluster.cluster_file import read_cluster
-
             return read_cluster(Path(source if isinstance(source, os.PathLike) else str(source)))
         return ClusterSpec.uniform(source)
 
@@ -133,7 +132,7 @@ class ClusterSpec:
         mtu: int | None = None,
         window_frames: int | None = None,
         seed: int | None = None,
-    ) -> "ClusterSpec":
+    ) -> ClusterSpec:
         """With what is not None replaced, at every switch. Addresses belong to their link."""
         backends = dict.fromkeys(self.switches, backend) if isinstance(backend, str) else backend
         if strangers := (backends or {}).keys() - self.switches.keys():

@@ -60,14 +60,14 @@ class SwitchService:
     @classmethod
     async def open(
         cls, spec: ClusterSpec, name: str, manager: Address | None, capture: Path | None = None
-    ) -> "SwitchService":
+    ) -> SwitchService:
         """Waits until the manager's name leads somewhere, since the link follows that route."""
         has_complained = False
         while manager:
             try:
                 await asyncio.to_thread(socket.gethostbyname, manager.host)
                 break
-            except (OSError, UnicodeError):
+            except OSError, UnicodeError:
                 if not has_complained:
                     log.info("waiting for the name %s to resolve", manager.host)
                 has_complained = True

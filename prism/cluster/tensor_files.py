@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+lazy from safetensors import SafetensorError, safe_open
+lazy from safetensors.numpy import save as serialize
 
 from prism.errors import InputError, NotRepresentableError
 from prism.exact import Array, Format
@@ -59,8 +61,6 @@ class _File:
         self.layouts[_ONLY_TENSOR] = _Layout(self._array.shape, self._array.dtype)
 
     def _read_safetensors_header(self) -> None:
-        from safetensors import SafetensorError, safe_open
-
         try:
             self._tensors = cast(Any, safe_open)(self.path, "numpy")
         except SafetensorError as error:
@@ -168,8 +168,6 @@ def check_output(path: Path, formats: Sequence[Format]) -> None:
 def save(path: Path, name: Path, tensors: Mapping[str, Array]) -> None:
     """Writes to `path` the kind of file that its final `name` calls for."""
     if _kind(name) == _SAFETENSORS:
-        from safetensors.numpy import save as serialize
-
         path.write_bytes(serialize(dict(tensors)))
         return
     [array] = tensors.values()

@@ -4,8 +4,6 @@ Limbs take up to 80 bytes a lane, and one wide value widens its whole run. So va
 forms, which make their limbs only when something asks for them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any

@@ -3,7 +3,7 @@
 import operator
 from enum import IntEnum
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -11,7 +11,7 @@ import numpy.typing as npt
 
 from prism.errors import InputError
 
-Array: TypeAlias = npt.NDArray[Any]
+type Array = npt.NDArray[Any]
 
 
 class Format(IntEnum):
@@ -101,7 +101,7 @@ def result_format(dtype: Any) -> Format:
     try:
         named = _BY_NAME.get(dtype.lower()) if isinstance(dtype, str) else None
         return named or _BY_TYPE[np.dtype(dtype).type]
-    except (KeyError, SyntaxError, TypeError, ValueError):
+    except KeyError, SyntaxError, TypeError, ValueError:
         name = getattr(dtype, "__name__", dtype)
         raise InputError(
             f"the result type cannot be {name}: "

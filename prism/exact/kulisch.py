@@ -1,12 +1,9 @@
 """The Kulisch accumulator: one wide fixed-point integer a lane, as rows of 32-bit limbs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TypeAlias
 
 import numpy as np
 
@@ -180,7 +177,7 @@ class Kulisch:
 
 
 # One term of a sum for a run of lanes: a one-dimensional array of a native type, or exact values.
-Values: TypeAlias = Array | Kulisch
+type Values = Array | Kulisch
 
 
 def _limbs_in_use(elements: Array, top_is_sign: bool) -> tuple[int, int]:
@@ -248,7 +245,7 @@ def _deposit(terms: Array) -> Kulisch:
         np.subtract(digits[0] if len(terms) == 1 else digits.sum(axis=0), offset, out=limbs[low])
         peeled -= anchor
         terms -= peeled
-        peak = terms.view(np.uint64).max()
+        peak = float(terms.view(np.uint64).max())
     while low < high and not limbs[high - 1].any():  # the large terms have cancelled
         high -= 1
     return Kulisch(limbs[low:high], low, special)

@@ -31,7 +31,7 @@ class PartialSum:
         self._planes: list[Array] = []
 
     @staticmethod
-    def of(terms: Iterable[Any]) -> "PartialSum":
+    def of(terms: Iterable[Any]) -> PartialSum:
         """The sum of terms that will not change while it is in use."""
         require_list(terms)
         total = PartialSum()

@@ -36,7 +36,7 @@ class Span(NamedTuple):
     def column(self) -> int:
         return self.start - self.source.text.rfind("\n", 0, self.start)
 
-    def part(self, start: int, end: int) -> "Span":
+    def part(self, start: int, end: int) -> Span:
         return Span(self.source, self.start + start, self.start + end)
 
     def __str__(self) -> str:

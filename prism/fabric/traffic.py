@@ -40,7 +40,7 @@ class _Send(Section):
     rule: StrictStr | None = None
 
     @model_validator(mode="after")
-    def _does_something(self) -> "_Send":
+    def _does_something(self) -> _Send:
         if self.rule is not None and not self.resume:
             raise ValueError("a rule takes effect on leaving teardown; add `resume: true`")
         if not self.words and (self.flip or not self.resume):

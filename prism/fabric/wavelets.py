@@ -51,7 +51,7 @@ class Control:
             raise InputError(f"the control word {self.word:#x} does not fit 32 bits")
 
     @classmethod
-    def of(cls, *names: str) -> "Control":
+    def of(cls, *names: str) -> Control:
         """The word for commands such as "advance". Only those ending in "+ce" reach a core."""
         if len(names) > len(_SLOTS):
             raise InputError(f"a control wavelet holds at most {len(_SLOTS)} commands")
@@ -71,7 +71,7 @@ class Control:
     def commands(self) -> list[Command]:
         return [self.command(slot) for slot in range(len(_SLOTS))]
 
-    def popped(self) -> "Control":
+    def popped(self) -> Control:
         return Control(self.word & _OUTSIDE_COMMANDS | _encode(self.commands[1:]))
 
     def __repr__(self) -> str:

@@ -26,12 +26,12 @@ class Partition:
     end: float = math.inf
 
     @staticmethod
-    def parse(text: str) -> "Partition":
+    def parse(text: str) -> Partition:
         """`leaf1`, `leaf1:0.5` or `leaf1:0.5-2`."""
         try:
             member, start, end = _SPAN.fullmatch(text).groups()  # type: ignore[union-attr]
             return Partition(member, float(start or 0), float(end or "inf"))
-        except (AttributeError, ValueError):
+        except AttributeError, ValueError:
             raise InputError(
                 f"{text!r} is not a partition; write it as rank3 or leaf1:0.5-2"
             ) from None
@@ -73,7 +73,7 @@ class Faults:
         return vars(self) | {"partitions": list(map(str, self.partitions))}
 
     @staticmethod
-    def from_data(data: Mapping[str, Any]) -> "Faults":
+    def from_data(data: Mapping[str, Any]) -> Faults:
         return Faults(**{**data, "partitions": tuple(map(Partition.parse, data["partitions"]))})
 
 

@@ -26,6 +26,7 @@ from prism.protocol.machine import Hop, Outbox
 from prism.wire.frames import join_train
 from prism.wire.packing import new_bytes
 from prism.wire.train import VALUES_OFFSET, Cargo, Parcel, Train
+lazy from prism.links.arena import Arena
 
 _FRAME, _TRAIN, _RETURN, _RECORDS = range(4)
 _RECORD = struct.Struct("<BI")  # the kind; then a frame's length, or a loan's number
@@ -64,8 +65,6 @@ class ShmLink(Link):
         super().__init__()
         if sys.platform != "linux":
             raise LinkError("the shm link needs Linux; use udp")
-        from prism.links.arena import Arena
-
         self._arena = Arena()
         self._events = select.epoll()
         self._peers: dict[str | None, _Peer] = {}
@@ -180,7 +179,7 @@ class ShmLink(Link):
             message = peer.socket.recv(_MESSAGE_BYTES) if peer.memory else self._greet(peer)
         except BlockingIOError:
             return
-        except (OSError, ValueError):
+        except OSError, ValueError:
             message = b""
         if not message:
             self._drop(peer)
@@ -203,7 +202,7 @@ class ShmLink(Link):
                     message, at = records + message[at + _PLACE.size :], 0
                 else:
                     peer.lent.pop(number, None)
-        except (struct.error, ValueError, ZeroDivisionError, FrameError):
+        except struct.error, ValueError, ZeroDivisionError, FrameError:
             self.drops["malformed_record"] += 1
 
     def _greet(self, peer: _Peer) -> bytes:

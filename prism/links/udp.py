@@ -144,7 +144,7 @@ class UdpLink(Link):
                 else:
                     for frame in frames_of(parcel):
                         self._socket.sendto(VXLAN + frame, peer)
-            except (OSError, ValueError, OverflowError):
+            except OSError, ValueError, OverflowError:
                 self.drops["send_failed"] += 1
 
 

@@ -31,7 +31,7 @@ class Timetable:
         self.by_answer = {outline(each.answer(ANY_KEY)): i for i, each in enumerate(self.results)}
 
     @staticmethod
-    def of(blueprint: Blueprint, shared: Shared) -> "Timetable | None":
+    def of(blueprint: Blueprint, shared: Shared) -> Timetable | None:
         context, record = blueprint.context, blueprint.context.record
         formats = {format for child in context.children for format in formats_in(child.formats)}
         is_plain = (

@@ -29,7 +29,7 @@ class Installation:
     key: bytes
     slot: int
     part: Part
-    notify: Callable[["Installation", str | None], None]
+    notify: Callable[[Installation, str | None], None]
     command: Command = _STAGE
     waiting: set[str] = field(default_factory=set)  # switches that have yet to answer
     active: bool = False

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from prism.errors import FrameError
 from prism.wire.codes import Opcode
@@ -23,7 +23,7 @@ class Hop(NamedTuple):
     address: str | None = None
 
 
-Outbox: TypeAlias = list[tuple[Parcel, Hop]]
+type Outbox = list[tuple[Parcel, Hop]]
 
 
 class Machine(ABC):

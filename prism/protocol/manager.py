@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Iterable
 from functools import partial
 from itertools import count
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from prism.errors import InputError
 from prism.protocol import messages
@@ -21,7 +21,7 @@ _MOST_GROUPS = 1024
 _LONGEST_INQUIRY = 2.0
 
 # A switch's name, or a group's name and a rank.
-Member: TypeAlias = str | tuple[str, int]
+type Member = str | tuple[str, int]
 
 
 class Ending(NamedTuple):

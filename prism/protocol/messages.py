@@ -3,7 +3,7 @@
 The protocol leaves this barrier undefined. Every field is plain JSON data; keys are in hex.
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from prism import errors
 from prism.errors import OperationError, PrismError
@@ -142,7 +142,7 @@ class Fail(NamedTuple):
     text: str
 
     @staticmethod
-    def of(call: int, error: BaseException) -> "Fail":
+    def of(call: int, error: BaseException) -> Fail:
         return Fail(call, type(error).__name__, str(error))
 
     def error(self) -> PrismError:
@@ -196,7 +196,7 @@ class Testify(NamedTuple):
     next_call: int  # from a rank
 
 
-Message: TypeAlias = (
+type Message = (
     Announce
     | Received
     | Done

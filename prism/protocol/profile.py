@@ -57,7 +57,7 @@ class Profile:
         return [CapabilityRecord(*each, *limits) for each in self.tuples]
 
     @staticmethod
-    def from_catalog(records: Sequence[CapabilityRecord]) -> "Profile":
+    def from_catalog(records: Sequence[CapabilityRecord]) -> Profile:
         """The limits that hold for every tuple of a node's capability pages."""
         least = CapabilityRecord._make(map(min, zip(*records, strict=True)))
         mtus = [mtu for mtu, bit in MTU_MASKS.items() if all(r.mtus & bit for r in records)]

@@ -43,7 +43,7 @@ class Call:
     error: PrismError | None = None
     result: Array | None = None
     progress: int = 0  # result elements so far
-    transfer: "Transfer | None" = None
+    transfer: Transfer | None = None
     asked: bool = False
     explanation: str | None = None
     _made_for: tuple[int, int, int] | None = None  # if `out` is not the caller's

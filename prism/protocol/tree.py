@@ -1,7 +1,5 @@
 """The shape of a reduction tree."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Container, Iterator

@@ -50,7 +50,7 @@ class Gloo:
             raise for_torch(InputError, "the process group has been destroyed")
         return self._group
 
-    def start(self, method: str, *arguments: Any, **options: Any) -> "Delegated":
+    def start(self, method: str, *arguments: Any, **options: Any) -> Delegated:
         """Starts a collective call, whose outputs are in its first argument."""
         work = Delegated(self, method, arguments, options, call=self._calls + 1)
         self._calls += 1

@@ -32,7 +32,7 @@ _OPS = (dist.ReduceOp, dist.ReduceOp.RedOpType)
 
 
 def _delegated(method: str) -> Callable[..., dist.Work]:
-    def call(self: "PrismGroup", *arguments: Any, **options: Any) -> dist.Work:
+    def call(self: PrismGroup, *arguments: Any, **options: Any) -> dist.Work:
         return self._delegate(method, *arguments, **options)
 
     return call
@@ -41,7 +41,7 @@ def _delegated(method: str) -> Callable[..., dist.Work]:
 def _between_two(method: str) -> Callable[..., dist.Work]:
     """These never enter the worker, since the peer may answer only after a later call."""
 
-    def call(self: "PrismGroup", tensors: list[Tensor], *peer_and_tag: int) -> dist.Work:
+    def call(self: PrismGroup, tensors: list[Tensor], *peer_and_tag: int) -> dist.Work:
         self._counts["delegated"] += 1
         peer = peer_and_tag[0] if len(peer_and_tag) == 2 else None
         return Delegated(self._gloo, method, (tensors, *peer_and_tag), {}, peer=peer)
@@ -93,7 +93,7 @@ class PrismGroup(dist.ProcessGroup):
 
     def allreduce_coalesced(self, tensors: list[Tensor], opts: Any = None) -> dist.Work:
         opts = _options(dist.AllreduceCoalescedOptions, opts)
-        shares = list(map(Share, tensors, _starts(tensors)))
+        shares = list(map(Share, tensors, _starts(tensors), strict=True))
         return self._reduce("allreduce_coalesced", [tensors], opts, tensors, shares)
 
     def reduce(self, tensors: Any, opts: Any = None, *rest: Any, **named: Any) -> dist.Work:
@@ -158,7 +158,7 @@ class PrismGroup(dist.ProcessGroup):
     barrier = _delegated("barrier")
     broadcast = _delegated("broadcast")
     gather = _delegated("gather")
-    gather_single = gather_into_tensor = _delegated("gather_single")  # from torch 2.14 on
+    gather_single = gather_into_tensor = _delegated("gather_single")
     scatter = _delegated("scatter")
     send = _between_two("send")
     recv = _between_two("recv")
@@ -179,7 +179,7 @@ class PrismGroup(dist.ProcessGroup):
     def setGroupDesc(self, description: str) -> None:
         self._description = description
 
-    def _get_backend(self, device: Any) -> "PrismGroup":
+    def _get_backend(self, device: Any) -> PrismGroup:
         """Torch asks this object what it supports."""
         return self
 

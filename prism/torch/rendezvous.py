@@ -73,7 +73,7 @@ def _lead(
     store: dist.Store,
     ranks: Sequence[int],
     own: Guest,
-    patience: "_Patience",
+    patience: _Patience,
     open_cluster: Callable[[str], tuple[str, str | None]],
 ) -> Meeting:
     name = own.word

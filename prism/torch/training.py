@@ -96,7 +96,7 @@ def _clear(parameters: list[Tensor], gradients: object) -> None:
         parameters.pop().grad = None
 
 
-def _make_buckets(parameters: Mapping[str, Tensor], cap_bytes: float) -> Iterator["_Bucket"]:
+def _make_buckets(parameters: Mapping[str, Tensor], cap_bytes: float) -> Iterator[_Bucket]:
     waiting: dict[torch.dtype, list[Tensor]] = {}
     sizes: Counter[torch.dtype] = Counter()
     for name, parameter in parameters.items():

@@ -4,7 +4,20 @@ The names here are the Scapy layers, which are for people. They load on first us
 that import only the codec (`frames`, `context`, `train`) never pay for Scapy.
 """
 
-from typing import Any
+lazy from prism.wire.layers import (
+    Binding,
+    Capability,
+    CapabilityPage,
+    Context,
+    Control,
+    Data,
+    Hole,
+    NumberGroup,
+    Prism,
+    Progress,
+    Result,
+    dissect,
+)
 
 __all__ = [  # noqa: RUF022
     "Prism",
@@ -20,11 +33,3 @@ __all__ = [  # noqa: RUF022
     "Hole",
     "dissect",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from prism.wire import layers
-
-    return getattr(layers, name)

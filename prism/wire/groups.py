@@ -29,7 +29,7 @@ class Groups:
         """The bytes of each, with its descriptor and padding."""
         return np.asarray(_group_bytes(self.counts, sizes[self.formats]))
 
-    def in_frames(self, sizes: Array, capacity: int) -> tuple["Groups", Array]:
+    def in_frames(self, sizes: Array, capacity: int) -> tuple[Groups, Array]:
         """Fills frames greedily. Gives the groups as cut, and each frame's first, then the end."""
         starts, size = self.starts.tolist(), sizes[self.formats].tolist()
         ends = self.lengths(sizes).cumsum().tolist()

@@ -5,11 +5,9 @@ shorter and have LAST. So one header and one flat array stand for them all, and 
 does the same work for a thousand frames as for one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -177,7 +175,7 @@ class Train(NamedTuple):
 
 
 # What links carry: one frame as bytes, or a train.
-Parcel: TypeAlias = bytes | Train
+type Parcel = bytes | Train
 
 
 def frame_count(parcel: Parcel) -> int:

@@ -176,7 +176,9 @@ def test_asyncio_ranks(cluster):
             return await comm.allreduce_terms(hand)
 
     async def main():
-        return await asyncio.gather(*map(work, range(4), dealt(terms, (0, 0, 1, 3, 6))))
+        return await asyncio.gather(
+            *map(work, range(4), dealt(terms, (0, 0, 1, 3, 6)), strict=True)
+        )
 
     for result in asyncio.run(main()):
         assert_same_bits(result, expected_sum(terms))

@@ -33,7 +33,7 @@ def _serve(rank, pipe, environment):
         function, arguments = request
         try:
             pipe.send((function(rank, *arguments), None))
-        except (Exception, pytest.fail.Exception):
+        except Exception, pytest.fail.Exception:
             pipe.send((None, f"rank {rank}: {traceback.format_exc(-4)}"))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, TypeAlias
+from typing import Any
 
 from prism.capture.conform import oracle
 from prism.capture.conform.bench import Bench, CaseFailedError, check, need
@@ -27,7 +27,7 @@ from prism.wire.codes import (
 from prism.wire.context import RESERVED, Context
 from prism.wire.layout import CONTEXT, BindingRecord, ContextRecord
 
-Term: TypeAlias = float | Fraction | bytes  # bytes go on the wire as they are
+type Term = float | Fraction | bytes  # bytes go on the wire as they are
 NODE_TERMS = 2  # below each child that is a switch
 _FIRST_MAC = 0x02_00_00_00_00_0A
 _USUAL_WINDOW = 8  # frames for each stream
@@ -178,15 +178,15 @@ class Operation:
         body = self.context().encode() if command == Command.STAGE else b""
         return self.bench.control(key or self.key, command, body, **changes)
 
-    def do(self, *commands: Command) -> "Operation":
+    def do(self, *commands: Command) -> Operation:
         for command in commands:
             self.bench.expect(self.request(command), ControlStatus.OK)
         return self
 
-    def start(self) -> "Operation":
+    def start(self) -> Operation:
         return self.do(Command.STAGE, Command.COMMIT)
 
-    def run(self) -> "Operation":
+    def run(self) -> Operation:
         self.start().finish()
         return self
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import lru_cache, reduce
 from itertools import permutations
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from prism.exact.formats import Format
 
 # A nonzero multiple of 2^-149, or a special value.
-Number: TypeAlias = int | Literal["nan", "inf", "-inf", "+0", "-0"]
+type Number = int | Literal["nan", "inf", "-inf", "+0", "-0"]
 ONE = 1 << 149
 _STATES: tuple[Number, ...] = (0, "nan", "inf", "-inf", "+0", "-0")
 _FIELDS: dict[int, tuple[int, int]] = {  # exponent bits, fraction bits

@@ -93,7 +93,7 @@ def _greet(setup: Setup) -> None:
         bench = Bench(setup, 0)
         try:
             records = bench.capabilities(bench.control(bench.new_key(), Command.CAPS_QUERY))
-        except (CaseFailedError, FrameError):  # a case reports that; the rest can still run
+        except CaseFailedError, FrameError:  # a case reports that; the rest can still run
             answer = bench.frames[-1][1]
             if answer[42:44] == bytes([Command.ACK, ControlStatus.INVALID]):
                 raise InputError(

@@ -231,7 +231,7 @@ class Cores(Table):
 
     def plain_words(self, rows: Ints, most: int) -> Column:
         """A row of each thread's next words, up to the first control wavelet of any."""
-        words = self._memory.words[self.address[rows, None] + np.arange(most)]
+        words: Column = self._memory.words[self.address[rows, None] + np.arange(most)]
         special = (words > BITS).any(axis=0)
         return words[:, : special.argmax() if special.any() else most].astype(np.uint32)
 

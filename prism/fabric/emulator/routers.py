@@ -39,7 +39,7 @@ class Moves(NamedTuple):
     senders: Ints
     targets: Ints
 
-    def without(self, refused: Ints) -> "Moves":
+    def without(self, refused: Ints) -> Moves:
         if not refused.size:
             return self
         going = np.ones(len(self.queues), bool)

@@ -81,9 +81,9 @@ class _Scope:
 
     variables: dict[str, Value]
     functions: dict[str, syntax.Define]
-    outer: "_Scope | None" = None
+    outer: _Scope | None = None
 
-    def outward(self) -> Iterator["_Scope"]:
+    def outward(self) -> Iterator[_Scope]:
         yield self
         if self.outer:
             yield from self.outer.outward()

@@ -24,10 +24,10 @@ class Box(NamedTuple):
     width: int
     height: int
 
-    def moved(self, dx: int, dy: int) -> "Box":
+    def moved(self, dx: int, dy: int) -> Box:
         return Box(self.x + dx, self.y + dy, self.width, self.height)
 
-    def within(self, outer: "Box") -> tuple[slice, slice]:
+    def within(self, outer: Box) -> tuple[slice, slice]:
         """This box's rows and columns in an array that covers `outer`."""
         x, y = self.x - outer.x, self.y - outer.y
         return slice(y, y + self.height), slice(x, x + self.width)
@@ -43,7 +43,7 @@ class Box(NamedTuple):
         row, column = divmod(index, self.width)
         return self.x + column, self.y + row
 
-    def checked(self) -> "Box":
+    def checked(self) -> Box:
         if self.width * self.height > MAX_PES:
             raise InputError(
                 f"{self.width:,} by {self.height:,} PEs is more than the limit of {MAX_PES:,}"
@@ -68,14 +68,14 @@ class Layer:
     ids: NDArray[np.unsignedinteger[Any]]
     palette: tuple[Stroke, ...] = ()
 
-    def moved(self, dx: int, dy: int) -> "Layer":
+    def moved(self, dx: int, dy: int) -> Layer:
         return Layer(self.box.moved(dx, dy), self.ids, self.palette)
 
-    def mirrored(self, mirror: Callable[[Box], Box]) -> "Layer":
+    def mirrored(self, mirror: Callable[[Box], Box]) -> Layer:
         palette = tuple(Stroke(stroke.rule.mirrored, stroke.span) for stroke in self.palette)
         return Layer(mirror(self.box), self.ids[:, ::-1], palette)
 
-    def repeated(self, columns: int, rows: int, pitch_x: int, pitch_y: int) -> "Layer":
+    def repeated(self, columns: int, rows: int, pitch_x: int, pitch_y: int) -> Layer:
         x, y, width, height = self.box
         box = Box(x, y, (columns - 1) * pitch_x + width, (rows - 1) * pitch_y + height)
         ids = np.zeros((box.height, box.width), self.ids.dtype)

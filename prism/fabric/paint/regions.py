@@ -59,7 +59,7 @@ class Region:
     def rectangles(self) -> int:
         return len(self.members)
 
-    def paint(self, color: Color, rule: str | WrittenRule) -> "Region":
+    def paint(self, color: Color, rule: str | WrittenRule) -> Region:
         """Gives every PE the rule for the color."""
         written = written_rule(rule) if isinstance(rule, str) else rule
         faults = list(written.faults)
@@ -119,23 +119,23 @@ class Region:
             for (code, message), (x, y) in zip(messages.items(), corners, strict=True)
         ]
 
-    def colorpair(self, first: Color, second: Color, span: Span | None = None) -> "Region":
+    def colorpair(self, first: Color, second: Color, span: Span | None = None) -> Region:
         """Makes two colors partners, so that rules can swap them."""
         return replace(self, pairs=(*self.pairs, Pair(first, second, span)))
 
-    def code(self, program: str, /, **bindings: Color | int) -> "Region":
+    def code(self, program: str, /, **bindings: Color | int) -> Region:
         """Names the program of these PEs' cores, and binds its sockets and parameters."""
         return self._marked(Code(program, tuple(bindings.items())))
 
-    def name(self, label: str) -> "Region":
+    def name(self, label: str) -> Region:
         return self._marked(Label(label))
 
-    def _marked(self, key: Key) -> "Region":
+    def _marked(self, key: Key) -> Region:
         return (
             replace(self, layers={**self.layers, key: self.layers[None]}) if self.layers else self
         )
 
-    def place(self, dx: int, dy: int) -> "Region":
+    def place(self, dx: int, dy: int) -> Region:
         if dx == dy == 0:
             return self
         self.box.moved(dx, dy).checked()
@@ -146,7 +146,7 @@ class Region:
             self._faults_at(lambda pe: (pe[0] + dx, pe[1] + dy)),
         )
 
-    def hflip(self) -> "Region":
+    def hflip(self) -> Region:
         """The mirror image in x, in the same place, with L and R exchanged."""
         axis = 2 * self.box.x + self.box.width
 
@@ -165,16 +165,16 @@ class Region:
     def _faults_at(self, move: Callable[[PE], PE]) -> Faults:
         return {key: replace(f, pe=f.pe and move(f.pe)) for key, f in self.faults.items()}
 
-    def rep(self, columns: int, rows: int) -> "Region":
+    def rep(self, columns: int, rows: int) -> Region:
         return self._repeated(columns, rows, 0)
 
-    def hstackrep(self, count: int, gap: int = 0) -> "Region":
+    def hstackrep(self, count: int, gap: int = 0) -> Region:
         return self._repeated(count, 1, gap)
 
-    def vstackrep(self, count: int, gap: int = 0) -> "Region":
+    def vstackrep(self, count: int, gap: int = 0) -> Region:
         return self._repeated(1, count, gap)
 
-    def _repeated(self, columns: int, rows: int, gap: int) -> "Region":
+    def _repeated(self, columns: int, rows: int, gap: int) -> Region:
         if min(columns, rows, gap) < 0:
             raise InputError(f"a count or a gap cannot be negative: {min(columns, rows, gap)}")
         if not (columns and rows and self.layers):

@@ -36,7 +36,7 @@ class Position:
     no_enter: str = ""
     no_exit: str = ""
 
-    def on_edges(self, edges: str) -> "Position":
+    def on_edges(self, edges: str) -> Position:
         return Position(
             "" if self.source in self.no_enter and self.source in edges else self.source,
             "".join(p for p in self.destinations if p not in self.no_exit or p not in edges),
@@ -77,12 +77,12 @@ class Rule:
         last = len(self.positions) - 1
         return position + 1 if position < last else 0 if self.ring else last
 
-    def on_edges(self, edges: str) -> "Rule":
+    def on_edges(self, edges: str) -> Rule:
         """The rule, free of masks, of a PE that lies on these edges of its rectangle."""
         return replace(self, positions=tuple(p.on_edges(edges) for p in self.positions))
 
     @cached_property
-    def edge_variants(self) -> tuple[tuple["Rule", ...], list[int]]:
+    def edge_variants(self) -> tuple[tuple[Rule, ...], list[int]]:
         """The distinct rules that masks make of this, and which one each set of `EDGES` gets."""
         indices: dict[Rule, int] = {}
         sets = ("".join(e for i, e in enumerate(EDGES) if bits >> i & 1) for bits in range(16))
@@ -90,7 +90,7 @@ class Rule:
         return tuple(indices), chosen
 
     @cached_property
-    def mirrored(self) -> "Rule":
+    def mirrored(self) -> Rule:
         positions = (
             Position(p.source.translate(_MIRROR), _in_order(p.destinations.translate(_MIRROR)))
             for p in self.positions

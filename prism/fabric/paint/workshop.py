@@ -28,7 +28,7 @@ _MOST_BYTES = 64 << 20
 class Draft:
     """The union of `parts`, each moved. Only the one at `base` may be a draft."""
 
-    parts: list[tuple["Region | Draft", Shift]]
+    parts: list[tuple[Region | Draft, Shift]]
     base: int
     box: Box
     rectangles: int

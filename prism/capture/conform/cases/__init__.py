@@ -4,13 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from prism.capture.conform.bench import Bench
 
 GROUPS = ("validity", "state", "admission", "window", "result", "tuple", "number", "tree")
 Kind = Literal["software", "hardware", "both"]
-F = TypeVar("F", bound=Callable[..., None])
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,9 @@ class Group(list[Case]):
         name = f"{self._name}.{name.replace('_', '-')}"
         self.append(Case(name, section or self._section, kind, partial(run, *arguments)))
 
-    def case(self, kind: Kind = "both", section: str | None = None) -> Callable[[F], F]:
+    def case[F: Callable[..., None]](
+        self, kind: Kind = "both", section: str | None = None
+    ) -> Callable[[F], F]:
         """Adds a function as the case of that name."""
 
         def register(run: F) -> F:

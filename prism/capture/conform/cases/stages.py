@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from prism.capture.conform.bench import Bench
 from prism.capture.conform.operation import USUAL, Operation, Shape
@@ -10,7 +10,7 @@ from prism.wire.codes import Command, ControlStatus
 from prism.wire.layout import CONTEXT, ContextRecord
 
 # Fields and their new values. A value may be a function of the operation.
-Changes: TypeAlias = Mapping[str, Any]
+type Changes = Mapping[str, Any]
 UNCHANGED: Changes = {}
 STRANGER = bytes.fromhex("02000000ee01")  # the MAC of no member
 FPGA_BINDING = ControlStatus.BAD_STATE  # what the FPGA says for BINDING_INVALID
