@@ -3,6 +3,19 @@
 Names load on first use, so that the command line and the services start quickly.
 """
 
+# Not the `lazy` keyword, so that the fuzzer can read this file: see docs/development.md.
+__lazy_modules__ = [
+    "prism.cluster.async_communicator",
+    "prism.cluster.communicator",
+    "prism.cluster.local",
+    "prism.exact.arrays",
+    "prism.exact.partial",
+    "prism.links.faults",
+]
+
+from prism.cluster.async_communicator import AsyncCommunicator, connect_async
+from prism.cluster.communicator import Communicator, connect
+from prism.cluster.local import Cluster
 from prism.errors import (
     FrameError,
     InputError,
@@ -14,12 +27,9 @@ from prism.errors import (
     OperationTimeoutError,
     PrismError,
 )
-lazy from prism.cluster.async_communicator import AsyncCommunicator, connect_async
-lazy from prism.cluster.communicator import Communicator, connect
-lazy from prism.cluster.local import Cluster
-lazy from prism.exact.arrays import exact_sum
-lazy from prism.exact.partial import PartialSum
-lazy from prism.links.faults import Faults, Partition
+from prism.exact.arrays import exact_sum
+from prism.exact.partial import PartialSum
+from prism.links.faults import Faults, Partition
 
 __all__ = [
     "AsyncCommunicator",

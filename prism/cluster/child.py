@@ -17,8 +17,6 @@ from typing import Any, NamedTuple, NoReturn
 from prism.cluster.channel import Address
 from prism.cluster.spec import ClusterSpec
 from prism.errors import PrismError
-lazy from prism.cluster.api import serve_manager
-lazy from prism.cluster.switch_service import SwitchService
 
 
 class Job(NamedTuple):
@@ -30,7 +28,11 @@ class Job(NamedTuple):
 
 def _service(job: Job) -> Coroutine[Any, Any, None]:
     if job.name == "manager":
+        from prism.cluster.api import serve_manager
+
         return serve_manager(job.spec, socket.socket(fileno=job.descriptor), job.manager.token)
+    from prism.cluster.switch_service import SwitchService
+
     capture = Path(f"/dev/fd/{job.descriptor}") if job.descriptor else None
     return SwitchService(job.spec, job.name, job.manager, capture).serve()
 

@@ -24,7 +24,6 @@ from prism.protocol.switch import Switch
 from prism.protocol.tree import Node, parse_tree
 from prism.wire.codes import MANAGER_MAC, MTUS, NODE_MAC, mac_bytes
 from prism.wire.packing import new_bytes
-lazy from prism.cluster.cluster_file import read_cluster
 
 DEFAULT_LINK = "shm" if sys.platform == "linux" else "udp"
 
@@ -120,6 +119,8 @@ class ClusterSpec:
         if isinstance(source, ClusterSpec):
             return source
         if isinstance(source, os.PathLike) or re.search(r"(?i)/|\.(ya?ml|json)$", str(source)):
+            from prism.cluster.cluster_file import read_cluster
+
             return read_cluster(Path(source if isinstance(source, os.PathLike) else str(source)))
         return ClusterSpec.uniform(source)
 

@@ -4,7 +4,10 @@ The names here are the Scapy layers, which are for people. They load on first us
 that import only the codec (`frames`, `context`, `train`) never pay for Scapy.
 """
 
-lazy from prism.wire.layers import (
+# Not the `lazy` keyword, so that the fuzzer can read this file: see docs/development.md.
+__lazy_modules__ = ["prism.wire.layers"]
+
+from prism.wire.layers import (
     Binding,
     Capability,
     CapabilityPage,

@@ -34,7 +34,6 @@ from prism.exact.formats import KULISCH_BITS, Accumulator, Format, minimum_bits
 from prism.wire import codes
 from prism.wire.codes import Command, FormatBit, Opcode
 from prism.wire.fields import BitsField, CodeField, DerivedField, SettingField, ValuesField, literal
-lazy from prism.wire.widths import likely_width  # `generate` runs before the codec exists
 
 conf.contribs.setdefault("prism", {"kulisch_bits": minimum_bits(2)})
 _staged_widths: dict[tuple[int, ...], int] = {}
@@ -158,6 +157,9 @@ class _Stream(_Record):
             _body_width.reset(token)
 
     def _likely_width(self, header_and_body: bytes) -> int:
+        # Imported here because `generate` must run before the codec exists.
+        from prism.wire.widths import likely_width
+
         prefix = self.underlayer
         if isinstance(prefix, Prism) and prefix.key() in _staged_widths:
             return _staged_widths[prefix.key()]
